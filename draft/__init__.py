@@ -1,0 +1,1 @@
+"""Speculation: proposers guess tokens, the controller sizes the guess, a verifier checks it."""

@@ -1,0 +1,1 @@
+"""Sampling and verification, which are one mechanism. `reference` defines it."""

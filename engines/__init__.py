@@ -1,0 +1,1 @@
+"""Everything that answers a request: wire formats, the HTTP client, and the local engine."""

@@ -1,0 +1,1 @@
+"""The arithmetic of a step. `reference` defines it, and `cpu` makes it fast."""

@@ -1,0 +1,1 @@
+"""The C kernels, and the weight layout that they read."""

@@ -1,0 +1,1 @@
+"""Checkpoints, and the model code that runs them."""

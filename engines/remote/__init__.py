@@ -1,0 +1,1 @@
+"""The client for any engine that speaks HTTP, our own workers included."""
