@@ -82,6 +82,7 @@ class Kernels(Protocol):
     name: str  # the kernel path, as shown at start-up
     device: torch.device
     verifier: Verifier
+    has_own_threads: bool  # if so, torch's would only spin against them
 
     def linear(
         self, weight: torch.Tensor, weights: Weights, norm: Norm | None = None, finish: Finish = Finish.STORE

@@ -13,6 +13,8 @@ _SLAB = 2**19  # weights widened to float32 at a time on a CPU, so that they sta
 
 
 class ReferenceKernels:
+    has_own_threads = False
+
     def __init__(
         self, device: torch.device, verifier: Verifier = verify_reference, name: str = "torch reference"
     ) -> None:

@@ -16,6 +16,8 @@ INSTRUCTION_SETS = _native.instruction_sets()  # those that this processor has, 
 
 
 class NativeKernels:
+    has_own_threads = True
+
     def __init__(self, instruction_set: str, threads: int) -> None:
         self.name = instruction_set
         self.device = torch.device("cpu")

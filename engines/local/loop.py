@@ -1,0 +1,53 @@
+"""The one thread that runs a device's models, in turns."""
+
+from collections.abc import Iterable
+from queue import SimpleQueue
+from time import perf_counter
+
+import torch
+
+from outrider.engines.local.engine import Engine
+from outrider.engines.local.sequence import Sequence
+
+# A step stalls every other stream on the device, so it is kept short. This is about the least in
+# which a CPU reads a prompt at its full speed.
+STEP_SECONDS = 0.25
+
+
+class StepLoop:
+    def __init__(self, engines: Iterable[Engine]) -> None:
+        self._spent = dict.fromkeys(engines, 0.0)  # the engine that has had least time goes next
+        self._inbox: SimpleQueue[tuple[Engine, Sequence] | None] = SimpleQueue()
+
+    def submit(self, engine: Engine, sequence: Sequence) -> None:
+        self._inbox.put((engine, sequence))
+
+    def stop(self) -> None:
+        self._inbox.put(None)
+
+    @torch.inference_mode()
+    def run(self) -> None:
+        while True:
+            while not (self._inbox.empty() and self._busy()):
+                if not (arrival := self._inbox.get()):
+                    return
+                self._add(*arrival)
+            self._take_turn()
+
+    def _busy(self) -> list[Engine]:
+        return [engine for engine in self._spent if engine.load]
+
+    def _add(self, engine: Engine, sequence: Sequence) -> None:
+        if not engine.load:  # time spent idle earns nothing
+            self._spent[engine] = min((self._spent[other] for other in self._busy()), default=0.0)
+        engine.add(sequence)
+
+    def _take_turn(self) -> None:
+        busy = sorted(self._busy(), key=self._spent.__getitem__)
+        for passed, engine in enumerate(busy):
+            started = perf_counter()
+            if engine.step(STEP_SECONDS):
+                for blocked in busy[:passed]:  # nor does time spent waiting for memory
+                    self._spent[blocked] = self._spent[engine]
+                self._spent[engine] += perf_counter() - started
+                return
