@@ -11,7 +11,7 @@ _MATCH_PRIORS = (0.2, 0.35, 0.45, 0.55, 0.65, 0.75, 0.85)
 class Rate:
     """A hit rate that starts from a prior worth a few trials, and forgets after about `memory`."""
 
-    def __init__(self, prior: float, memory: int = 100, weight: float = 4.0) -> None:
+    def __init__(self, prior: float, memory: int = 50, weight: float = 4.0) -> None:
         self.value = prior
         self._weight = weight
         self._memory = memory
@@ -25,7 +25,7 @@ class Odds:
     """Hit rates by the evidence that a proposer has when it guesses."""
 
     def __init__(self) -> None:
-        self.draft = Rate(0.7, memory=50)
+        self.draft = Rate(0.7)
         self._by_confidence = [Rate(min(edge + 0.15, 0.95)) for edge in (0, *_CONFIDENCE_EDGES)]
         self._by_match = [Rate(prior) for prior in _MATCH_PRIORS]
 

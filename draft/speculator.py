@@ -90,7 +90,9 @@ class Speculator(Generic[S]):
         while active:
             guessed = draft.guess(active, [proposals[stream].tokens for stream in active])
             for stream, (token, logprob) in zip(active, guessed, strict=True):
-                proposals[stream].add(token, self._odds.of_draft(logprob), self._rate(stream), self._odds.draft)
+                proposals[stream].add(
+                    token, self._odds.of_draft(logprob), self._rate(stream), self._odds.draft
+                )
             depth = len(proposals[active[0]].tokens)
             active = [stream for stream in active if depth < rooms[stream]]
             chances = [proposals[stream].alive * self._rate(stream).value for stream in active]
@@ -101,7 +103,9 @@ class Speculator(Generic[S]):
         streams = [
             s
             for s in streams
-            if self._controller.worth_reading(draft.lag(s), self._rate(s).value, min(s.remaining, _USUAL_ANSWER))
+            if self._controller.worth_reading(
+                draft.lag(s), self._rate(s).value, min(s.remaining, _USUAL_ANSWER)
+            )
         ]
         return [streams[n] for n in self._controller.draft_further([self._rate(s).value for s in streams], 0)]
 

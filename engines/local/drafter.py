@@ -1,7 +1,6 @@
 """The draft model as a proposer. It reads a sequence only when asked, into the sequence's own blocks."""
 
 from collections import abc
-from os.path import commonprefix
 
 from outrider.draft.verify.interface import Check
 from outrider.engines.local.kernels.interface import Span
@@ -17,7 +16,7 @@ class Drafter:
     def __init__(self, runner: Runner, cache: KvCache) -> None:
         self._runner = runner
         self._cache = cache
-        self._fed: dict[Sequence, list[int]] = {}  # guesses whose keys and values this step stored
+        self._fed: dict[Sequence, int] = {}  # guesses whose keys and values this step stored
 
     def lag(self, stream: Sequence) -> int:
         stream.drafted = self._cache.drafted(stream.table, stream.drafted)
@@ -39,7 +38,9 @@ class Drafter:
                 self._advance(stream, stream.drafted + count)
         return [self.lag(stream) <= _NEAR for stream in streams]
 
-    def guess(self, streams: abc.Sequence[Sequence], guesses: abc.Sequence[list[int]]) -> list[tuple[int, float]]:
+    def guess(
+        self, streams: abc.Sequence[Sequence], guesses: abc.Sequence[list[int]]
+    ) -> list[tuple[int, float]]:
         spans, checks = [], []
         for stream, so_far in zip(streams, guesses, strict=True):
             position = len(stream.tokens) + len(so_far)
@@ -48,15 +49,13 @@ class Drafter:
             checks.append(Check(stream.order.sampling, position))  # the target's noise, so both choose alike
         verdicts, _ = self._runner.run(spans, checks)
         for stream, so_far in zip(streams, guesses, strict=True):
-            self._fed[stream] = list(so_far)
+            self._fed[stream] = len(so_far)
         return [(verdict.tokens[0], verdict.logprobs[0]) for verdict in verdicts]
 
     def settle(self, stream: Sequence, added: int) -> None:
         """After the target `added` tokens, keeps the keys and values of the guesses that were right."""
         if (fed := self._fed.pop(stream, None)) is not None:
-            before = len(stream.tokens) - added
-            right = len(commonprefix([fed, stream.tokens[before:-1]]))
-            self._advance(stream, before + right)
+            self._advance(stream, len(stream.tokens) - added + min(fed, added - 1))
 
     def forget_step(self) -> None:
         self._fed.clear()

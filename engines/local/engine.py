@@ -52,9 +52,12 @@ class Engine:
     def load(self) -> int:
         return len(self.scheduler.waiting) + len(self.scheduler.running)
 
-    def step(self, seconds: float) -> bool:
-        """Works for about `seconds` at most. False if nothing could run."""
-        plan = self.scheduler.schedule(min(self._target.cost.rows_within(seconds), _MOST_ROWS))
+    def rows_within(self, seconds: float) -> int:
+        return min(self._target.cost.rows_within(seconds), _MOST_ROWS)
+
+    def step(self, rows: int) -> bool:
+        """False if nothing could run."""
+        plan = self.scheduler.schedule(rows)
         try:
             if plan:
                 self._run(plan)
@@ -83,10 +86,14 @@ class Engine:
             self.cache.publish(sequence.table, sequence.tokens, sequence.computed)
         row = 0
         for (sequence, check), verdict in zip(checks.items(), verdicts, strict=True):
-            self._accept(sequence, _tokens(verdict, logits, row, sequence.order.top_logprobs), len(check.guesses))
+            self._accept(
+                sequence, _tokens(verdict, logits, row, sequence.order.top_logprobs), len(check.guesses)
+            )
             row += len(check.guesses) + 1
         if self._speculator and proposals:
-            outcomes = [(proposals[s], v.tokens) for s, v in zip(checks, verdicts, strict=True) if s in proposals]
+            outcomes = [
+                (proposals[s], v.tokens) for s, v in zip(checks, verdicts, strict=True) if s in proposals
+            ]
             self._speculator.learn(outcomes, perf_counter() - started)
 
     def _propose(self, plan: dict[Sequence, int]) -> dict[Sequence, Proposal]:

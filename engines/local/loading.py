@@ -64,7 +64,8 @@ def load(models: Mapping[str, LocalModel]) -> dict[str, Served]:
     blueprints = {name: Blueprint(options) for name, options in models.items()}
     threads = max(options.threads or 0 for options in models.values()) or default_threads()
     torch.set_num_threads(threads)
-    kernels = choose_kernels(next(iter(models.values())).device, threads)
+    named = [options.device for options in models.values() if options.device != "auto"]
+    kernels = choose_kernels(named[0] if named else "auto", threads)
     sizes = [options.kv_bytes for options in models.values()]
     # A GPU's pools cannot hand memory back, so there each has its own.
     device = Device(kernels, Budget(max(sizes) if kernels.device.type == "cpu" else sum(sizes)))

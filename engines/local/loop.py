@@ -17,21 +17,16 @@ STEP_SECONDS = 0.25
 class StepLoop:
     def __init__(self, engines: Iterable[Engine]) -> None:
         self._spent = dict.fromkeys(engines, 0.0)  # the engine that has had least time goes next
-        self._inbox: SimpleQueue[tuple[Engine, Sequence] | None] = SimpleQueue()
+        self._inbox: SimpleQueue[tuple[Engine, Sequence]] = SimpleQueue()
 
     def submit(self, engine: Engine, sequence: Sequence) -> None:
         self._inbox.put((engine, sequence))
-
-    def stop(self) -> None:
-        self._inbox.put(None)
 
     @torch.inference_mode()
     def run(self) -> None:
         while True:
             while not (self._inbox.empty() and self._busy()):
-                if not (arrival := self._inbox.get()):
-                    return
-                self._add(*arrival)
+                self._add(*self._inbox.get())
             self._take_turn()
 
     def _busy(self) -> list[Engine]:
@@ -46,7 +41,7 @@ class StepLoop:
         busy = sorted(self._busy(), key=self._spent.__getitem__)
         for passed, engine in enumerate(busy):
             started = perf_counter()
-            if engine.step(STEP_SECONDS):
+            if engine.step(engine.rows_within(STEP_SECONDS)):
                 for blocked in busy[:passed]:  # nor does time spent waiting for memory
                     self._spent[blocked] = self._spent[engine]
                 self._spent[engine] += perf_counter() - started

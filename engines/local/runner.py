@@ -12,7 +12,9 @@ from outrider.engines.local.models.llama import Llama
 
 
 class Runner:
-    def __init__(self, model: Llama, kernels: Kernels, cache: torch.Tensor, context: int, choices: int) -> None:
+    def __init__(
+        self, model: Llama, kernels: Kernels, cache: torch.Tensor, context: int, choices: int
+    ) -> None:
         """Only ids below `choices` are ever chosen: a vocabulary may be padded past its tokenizer."""
         self._model = model
         self._verifier = kernels.verifier

@@ -45,7 +45,7 @@ class Update(msgspec.Struct, frozen=True):
 
 
 class Sequence:
-    def __init__(self, order: Order, tokenizer: Tokenizer, send: Callable[[Update], None]) -> None:
+    def __init__(self, order: Order, tokenizer: Tokenizer, send: Callable[[Update], object]) -> None:
         self.order = order
         self.send = send
         self.arrival = next(_arrivals)

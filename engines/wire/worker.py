@@ -6,12 +6,14 @@ however the gateway ended, the worker exits. The worker answers on its standard 
 
 import msgspec
 
+from outrider.engines.wire.logs import Level
 from outrider.engines.wire.options import LocalModel, Speculate, Weights
 
 
 class Brief(msgspec.Struct, frozen=True):
     socket: str
     models: dict[str, LocalModel]
+    log_level: Level
 
 
 class Loaded(msgspec.Struct, frozen=True):

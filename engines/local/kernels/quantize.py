@@ -18,7 +18,7 @@ def grouped(matrix: torch.Tensor) -> torch.Tensor:
     """[rows, inputs] → [rows, groups, GROUP], padded with zeros."""
     if short := -matrix.shape[1] % GROUP:
         matrix = F.pad(matrix, (0, short))
-    return matrix.unflatten(1, (-1, GROUP))
+    return torch.unflatten(matrix, 1, (-1, GROUP))
 
 
 def quantize_activations(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:

@@ -29,7 +29,9 @@ class Architecture(msgspec.Struct, frozen=True, kw_only=True):
         if self.heads % self.kv_heads:
             raise ValueError("num_key_value_heads does not divide num_attention_heads")
         if self.head_size % 2 or not 0 < self.head_size <= MAX_HEAD_SIZE:
-            raise ValueError(f"its head size is {self.head_size}, and must be even and at most {MAX_HEAD_SIZE}")
+            raise ValueError(
+                f"its head size is {self.head_size}, and must be even and at most {MAX_HEAD_SIZE}"
+            )
 
     @property
     def kv_heads(self) -> int:

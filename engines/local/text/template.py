@@ -29,7 +29,9 @@ class ChatTemplate:
         try:
             self._template = environment.from_string(_source(checkpoint, config))
         except TemplateError as error:
-            raise SetupError(f"the chat template of checkpoint {checkpoint.name} is broken: {error}") from None
+            raise SetupError(
+                f"the chat template of checkpoint {checkpoint.name} is broken: {error}"
+            ) from None
 
     def render(self, messages: list[dict[str, str]]) -> str:
         try:

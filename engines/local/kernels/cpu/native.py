@@ -48,11 +48,14 @@ class NativeLinear:
         self._inputs = weight.shape[1]
         self._outputs = len(weight) // 2 if finish is Finish.GATE else len(weight)
         gains = norm.weight.to(torch.float32, copy=True) if norm else torch.empty(0)  # empty is NULL
-        self._tensors = (*pack(weight, weights, finish, arena), gains)  # the kernel holds only addresses
+        packed, scales = pack(weight, weights, finish, arena)
+        self._tensors = packed, scales, gains  # the kernel holds only addresses
         self._multiply = partial(
             _native.linear,
             isa,
-            *(tensor.data_ptr() for tensor in self._tensors),
+            packed.data_ptr(),
+            scales.data_ptr(),
+            gains.data_ptr(),
             norm.epsilon if norm else 0.0,
             WIDTHS[weights],
             finish,

@@ -51,4 +51,4 @@ def _panels(part: torch.Tensor, first: int, last: int, share: int) -> torch.Tens
     rows = part[first * share : last * share]
     if short := (last - first) * share - len(rows):
         rows = F.pad(rows, (0, 0, 0, short))
-    return rows.unflatten(0, (-1, share))
+    return torch.unflatten(rows, 0, (-1, share))
