@@ -1,0 +1,21 @@
+"""What a policy answers."""
+
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from outrider.policies.request import Request
+
+
+class Route(msgspec.Struct, frozen=True):
+    """Sends a request to `model`. The reason is shown in the x-outrider-reason header and the log."""
+
+    model: str
+    reason: str = ""
+
+
+class Reject(Exception):
+    """Raise it to refuse a request. The client gets a 403 with this message."""
+
+
+Policy = Callable[[Request], Route | str | Awaitable[Route | str]]
