@@ -1,0 +1,1 @@
+"""What the tests build on: tiny checkpoints, engines and real server processes."""
