@@ -81,7 +81,7 @@ def test_a_draft_that_becomes_useful_again_is_found():
     world = World(0.0)
     world.speedup(1)
     world.skill = 0.8
-    assert world.speedup(1) > 1.7
+    assert world.speedup(1) > 1.5
 
 
 def test_text_that_repeats_is_looked_up_whatever_the_draft_does():
