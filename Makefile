@@ -17,7 +17,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	PYTHONPATH=.links $(BIN)/lint-imports
+	PYTHONPATH=.links $(BIN)/lint-imports --no-logo
 
 format: install
 	$(BIN)/ruff check --fix-only .
@@ -25,7 +25,8 @@ format: install
 
 .venv/installed: pyproject.toml setup.py constraints.txt $(KERNELS)
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint constraints.txt --editable ".[engine,dev]"
+	@echo "Installing, and building the CPU kernels. The first time takes a few minutes."
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[engine,dev]"
 	touch $@
 
 # mypy and editors cannot follow the package-dir mapping, so they read the source through links.

@@ -22,6 +22,7 @@ from outrider.engines.local.kv.storage import KvStorage, block_bytes
 from outrider.engines.local.models.architecture import read_architecture
 from outrider.engines.local.models.checkpoint import Checkpoint
 from outrider.engines.local.models.llama import Llama
+from outrider.engines.local.pages import trim_heap
 from outrider.engines.local.runner import Runner
 from outrider.engines.local.scheduler import Scheduler
 from outrider.engines.local.text.template import ChatTemplate
@@ -71,6 +72,7 @@ def load(models: Mapping[str, LocalModel]) -> dict[str, Served]:
     device = Device(kernels, Budget(max(sizes) if kernels.device.type == "cpu" else sum(sizes)))
     for blueprint in blueprints.values():
         device.load_weights(blueprint)
+    trim_heap()
     torch.set_num_threads(1 if kernels.has_own_threads else threads)
     return {name: device.serve(name, blueprint) for name, blueprint in blueprints.items()}
 

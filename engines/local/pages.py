@@ -1,5 +1,6 @@
 """Memory taken straight from the system: resident only once touched, and on huge pages if it can be."""
 
+import ctypes
 import mmap
 from contextlib import suppress
 
@@ -41,3 +42,9 @@ class Arena:
             self._free = Pages(max(size, _ARENA_SLAB)).bytes
         taken, self._free = self._free[:size], self._free[size + -size % 64 :]
         return taken
+
+
+def trim_heap() -> None:
+    """Returns freed memory to the system. glibc would keep what loading left behind."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

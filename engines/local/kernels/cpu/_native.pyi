@@ -2,6 +2,18 @@
 
 def instruction_sets() -> tuple[str, ...]: ...
 def set_threads(threads: int, /) -> None: ...
+def quantize(
+    isa: int,
+    source: int,
+    width: int,
+    parts: int,
+    outputs: int,
+    groups: int,
+    panels: int,
+    packed: int,
+    scales: int,
+    /,
+) -> None: ...
 def linear(
     isa: int,
     weights: int,

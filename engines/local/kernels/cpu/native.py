@@ -48,7 +48,7 @@ class NativeLinear:
         self._inputs = weight.shape[1]
         self._outputs = len(weight) // 2 if finish is Finish.GATE else len(weight)
         gains = norm.weight.to(torch.float32, copy=True) if norm else torch.empty(0)  # empty is NULL
-        packed, scales = pack(weight, weights, finish, arena)
+        packed, scales = pack(isa, weight, weights, finish, arena)
         self._tensors = packed, scales, gains  # the kernel holds only addresses
         self._multiply = partial(
             _native.linear,

@@ -37,6 +37,7 @@ INLINE vi dot_int8(vi sums, vi weights, vi inputs) {
 #include "attention.h"
 #include "choose.h"
 #include "linear.h"
+#include "quantize.h"
 END_TARGET
 
 const Kernels avx2_kernels = KERNELS;

@@ -7,6 +7,7 @@ BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma")
 #include "attention.h"
 #include "choose.h"
 #include "linear.h"
+#include "quantize.h"
 END_TARGET
 
 const Kernels avx512_kernels = KERNELS;

@@ -19,6 +19,7 @@ INLINE vf dot_bf16(vf sums, vi weights, vi inputs) {
 #include "attention.h"
 #include "choose.h"
 #include "linear.h"
+#include "quantize.h"
 END_TARGET
 
 const Kernels avx512_bf16_kernels = KERNELS;

@@ -42,6 +42,13 @@ typedef struct {
     void *prepared; /* [bands, groups] of CodedInputs or PlainInputs */
 } Linear;
 
+typedef struct {
+    const uint8_t *source; /* [parts, outputs, groups * GROUP], in `format` */
+    int format, parts, outputs, groups, panels;
+    uint8_t *packed;
+    float *scales; /* [panels * PANEL] */
+} Quantize;
+
 /* ---- Attention. kernels/interface.py describes the layout of the cache. */
 
 #define BLOCK 16      /* tokens in a KV block */
@@ -104,6 +111,7 @@ typedef struct {
 /* ---- Each function is a pool Task over the job and the item that its comment names. */
 
 typedef struct {
+    void (*quantize_panel)(const void *, int, int); /* Quantize, panel */
     void (*prepare_row)(const void *, int, int);    /* Linear, row */
     void (*multiply_panel)(const void *, int, int); /* Linear, panel */
     void (*store_head)(const void *, int, int);     /* Attention, span * kv_heads + kv_head */

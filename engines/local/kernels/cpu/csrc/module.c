@@ -70,6 +70,20 @@ static int address(PyObject *number, void *result) {
 
 /* ---- The kernels */
 
+static int drive_quantize(const Kernels *kernels, void *job) {
+    pool_run(kernels->quantize_panel, job, ((Quantize *)job)->panels);
+    return 1;
+}
+
+static PyObject *quantize(PyObject *self, PyObject *args) {
+    Quantize job;
+    int set;
+    if (!PyArg_ParseTuple(args, "iO&iiiiiO&O&", &set, address, &job.source, &job.format, &job.parts, &job.outputs,
+                          &job.groups, &job.panels, address, &job.packed, address, &job.scales))
+        return NULL;
+    return run(set, drive_quantize, &job);
+}
+
 static int drive_linear(const Kernels *kernels, void *untyped) {
     Linear *job = untyped;
     job->groups = (job->inputs + GROUP - 1) / GROUP;
@@ -181,6 +195,7 @@ static PyObject *instruction_sets(PyObject *self, PyObject *unused) {
 }
 
 static PyMethodDef methods[] = {
+    {"quantize", quantize, METH_VARARGS, NULL},
     {"linear", linear, METH_VARARGS, NULL},
     {"attention", attention, METH_VARARGS, NULL},
     {"verify", verify, METH_VARARGS, NULL},

@@ -17,4 +17,4 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define KERNELS {prepare_row, multiply_panel, store_head, attend, choose_token}
+#define KERNELS {quantize_panel, prepare_row, multiply_panel, store_head, attend, choose_token}
