@@ -20,7 +20,8 @@ def main() -> None:
     started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            url = next(found[1] for line in server.stdout if (found := re.search(r"ready at (\S+)", line)))
+            urls = (found[1] for line in server.stdout if (found := re.search(r"ready at (\S+)", line)))
+            url = next(urls, None) or sys.exit(__doc__)
             process = psutil.Process(server.pid)
             print(f"ready in {time.perf_counter() - started:.1f} s, with {resident(process)} resident")
             for model in ("small", "large"):

@@ -6,17 +6,22 @@ import re
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from outrider.engines.wire.errors import ApiError, SetupError, suggest
 from outrider.engines.wire.logs import configure_logs
 from outrider.policies import ModelStatus, Request
-from outrider.router.config.defaults import default_config
+from outrider.router.config.defaults import local_config
 from outrider.router.config.file import read_config, read_text
-from outrider.router.routing import Routing
+from outrider.router.routing import POLICY_FAILED, Routing
+
+
+class _Message(msgspec.Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[dict[str, Any]] | None = None
 
 
 class _Row(msgspec.Struct):
@@ -27,6 +32,7 @@ class _Row(msgspec.Struct):
     def __post_init__(self) -> None:
         if self.prompt is None and self.messages is None:
             raise ValueError("a row needs `prompt` or `messages`")
+        msgspec.convert(self.messages, list[_Message] | None)
 
 
 def route(
@@ -40,26 +46,28 @@ def route(
     """Show where a request would go, without calling a model."""
     if (prompt is None) == (jsonl is None):
         raise SetupError("give either a PROMPT or --jsonl FILE")
-    config = read_config(file) if file else default_config()
+    config = read_config(file) if file else local_config()
     if not config.routes:
         raise SetupError(f"{file} has no routes. Add a [routes.NAME] table.")
     if (chosen := name or next(iter(config.routes))) not in config.routes:
         raise SetupError(f"there is no route {chosen!r}. {suggest(chosen, config.routes)}")
     rows = _read_rows(jsonl) if jsonl else [_Row(prompt)]
     configure_logs(config.server.log_level)
-    models = dict.fromkeys(config.models, ModelStatus())
+    models = {name: table.status(table.context) for name, table in config.models.items()}
     with redirect_stdout(sys.stderr), asyncio.Runner() as runner:  # a policy's prints are no decisions
         routing = Routing(config)
         decisions = [runner.run(_decide(routing, chosen, row, models)) for row in rows]
     for decision in decisions:
         print(json.dumps(decision) if jsonl else "\n".join(f"{k + ':':12}{v}" for k, v in decision.items()))
+    if any(decision["reason"] == POLICY_FAILED for decision in decisions):
+        raise Exit(1)
 
 
 async def _decide(routing: Routing, name: str, row: _Row, models: dict[str, ModelStatus]) -> dict[str, Any]:
     messages = row.messages or [{"role": "user", "content": row.prompt}]
     request = Request(messages, tools=row.tools or (), models=models)
     try:
-        decision = await routing.decide(name, lambda: request)
+        decision, _ = await routing.decide(name, request, {"tools"} if row.tools else set())
         model, reason = decision.model, decision.reason
     except ApiError as refusal:
         model, reason = None, f"rejected: {refusal.message}"

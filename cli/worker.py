@@ -52,7 +52,9 @@ def worker(
             max_queue=max_queue,
         )
     except ValueError as error:
-        raise SetupError(f"--{str(error).replace('kv_memory', 'kv-memory')}") from None
+        raise SetupError(
+            "--" + str(error).replace("kv_memory", "kv-memory").replace("is named", "is named by --draft")
+        ) from None
     configure_logs()
     listener = listen(host, port)
     url = url_of(listener)

@@ -60,10 +60,10 @@ class Measured:
         return saving * tokens_to_come / tokens > self._draft_seconds(lag - 1, beside=self._streams)
 
     def may_probe(self, lag: int) -> bool:
-        if self._probe_credit < (cost := self._draft_seconds(lag)):
-            return False
-        self._probe_credit -= cost
-        return True
+        self._probe_credit += _PROBE_SHARE * self._target.seconds(self._streams)
+        if affordable := self._probe_credit >= self._draft_seconds(lag):
+            self._probe_credit = 0.0
+        return affordable
 
     def draft_further(self, chances: Sequence[float], depth: int) -> list[int]:
         gains = [chance * self._worth - self._row_cost for chance in chances]
@@ -85,7 +85,6 @@ class Measured:
         return counts
 
     def end(self, tokens: int, seconds: float) -> None:
-        self._probe_credit = min(self._probe_credit + _PROBE_SHARE * seconds, 1.0)
         if self._rows == self._streams:  # a prompt's rows would blur the measure
             plain = self._target.seconds(self._streams)
             self._won += _SMOOTHING * (tokens / self._streams - self._won)

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 _CALIBRATED_ROWS = (1, 4, 8, 12, 24, 48)
 _WIDE = 32  # wider steps are mostly prompts, and drift apart from the narrow ones
+_FEWEST_PROMPT_ROWS = 36  # wide, so that such steps keep the estimate current
 _SMOOTHING = 0.15
 _MOST_SURPRISE = 2.0  # so that one stall moves the estimate little
 
@@ -14,16 +15,16 @@ class StepCost:
 
     def __init__(self, seconds_by_rows: Mapping[int, float]) -> None:
         self._points: list[tuple[int, float]] = []
-        floor = 0.0
-        for rows, seconds in sorted(seconds_by_rows.items()):
-            floor = max(floor * 1.001, seconds)  # noise must not make a row look free
-            self._points.append((rows, floor))
+        ceiling = float("inf")
+        for rows, seconds in sorted(seconds_by_rows.items(), reverse=True):
+            ceiling = min(ceiling * 0.999, seconds)  # noise only ever slows, and no row is free
+            self._points.insert(0, (rows, ceiling))
         self._narrow = self._wide = 1.0
 
     @classmethod
     def measure(cls, time_step: Callable[[int], float], most_rows: int) -> "StepCost":
         sizes = sorted({min(rows, most_rows) for rows in _CALIBRATED_ROWS})
-        rounds = [[time_step(rows) for rows in sizes] for _ in range(2)]
+        rounds = [[time_step(rows) for rows in sizes] for _ in range(3)]
         return cls(dict(zip(sizes, map(min, *rounds), strict=True)))
 
     def seconds(self, rows: int, beside: int = 0) -> float:
@@ -33,7 +34,7 @@ class StepCost:
 
     def rows_within(self, seconds: float) -> int:
         rows, cost = self._points[-1]
-        return max(1, int(seconds / (self._wide * cost / rows)))
+        return max(_FEWEST_PROMPT_ROWS, int(seconds / (self._wide * cost / rows)))
 
     def observe(self, rows: int, seconds: float) -> None:
         surprise = min(max(seconds / self.seconds(rows), 1 / _MOST_SURPRISE), _MOST_SURPRISE)

@@ -16,6 +16,9 @@ class Rate:
         self._weight = weight
         self._memory = memory
 
+    def drift_to(self, other: "Rate") -> None:
+        self.value += (other.value - self.value) / self._memory
+
     def record(self, hit: bool) -> None:
         self._weight = min(self._weight + 1, self._memory)
         self.value += (hit - self.value) / self._weight

@@ -9,13 +9,17 @@ from outrider.draft.lookup import Lookup
 from outrider.draft.odds import Odds, Rate
 from outrider.draft.proposal import Proposal
 
-_USUAL_ANSWER = 128  # tokens that a sequence is taken to have ahead of it, if its limit allows
+_FIRST_GUESS_OF_LENGTH = 128  # tokens in an answer, until some have been seen
+_LENGTH_SMOOTHING = 0.3
 
 
 class Stream(Protocol):
     """A sequence that is decoding."""
 
     tokens: list[int]
+
+    @property
+    def generated(self) -> int: ...
 
     @property
     def remaining(self) -> int:
@@ -51,6 +55,8 @@ class Speculator(Generic[S]):
         self._draft = draft
         self._odds = Odds()
         self._notes: WeakKeyDictionary[S, _Notes] = WeakKeyDictionary()
+        self._usual_length: float = _FIRST_GUESS_OF_LENGTH
+        self._probed: S | None = None  # a probe that is paid for, while the draft catches up on it
 
     def propose(self, rooms: dict[S, int], rows: int) -> dict[S, Proposal]:
         """`rooms` has the most guesses that each stream can take, and `rows` are in the step already."""
@@ -59,6 +65,8 @@ class Speculator(Generic[S]):
         if self._draft:
             wanting = [s for s, room in rooms.items() if room and self._wants_draft(s, proposals[s])]
             proposals |= self._run_draft(self._draft, wanting, rooms)
+            for stream in rooms:  # so that a run of bad luck does not rule a stream out for good
+                self._rate(stream).drift_to(self._odds.draft)
         counts = self._controller.trim([proposal.survival for proposal in proposals.values()])
         for proposal, count in zip(proposals.values(), counts, strict=True):
             proposal.sent = count
@@ -69,6 +77,11 @@ class Speculator(Generic[S]):
         for proposal, chosen in outcomes:
             proposal.learn(chosen)
         self._controller.end(sum(len(chosen) for _, chosen in outcomes), seconds)
+
+    def finished(self, stream: S) -> None:
+        """An answer that its limit cut short says only that answers can be that long."""
+        if stream.remaining or stream.generated > self._usual_length:
+            self._usual_length += _LENGTH_SMOOTHING * (stream.generated - self._usual_length)
 
     def _look_up(self, stream: S, room: int) -> Proposal:
         if stream not in self._notes:
@@ -87,6 +100,7 @@ class Speculator(Generic[S]):
         active = self._worth_starting(draft, streams) or self._probe(draft, streams)
         active = [stream for stream, ready in zip(active, draft.catch_up(active), strict=True) if ready]
         proposals = {stream: Proposal() for stream in active}
+        self._probed = None if self._probed in proposals else self._probed
         while active:
             guessed = draft.guess(active, [proposals[stream].tokens for stream in active])
             for stream, (token, logprob) in zip(active, guessed, strict=True):
@@ -100,18 +114,20 @@ class Speculator(Generic[S]):
         return proposals
 
     def _worth_starting(self, draft: DraftModel[S], streams: list[S]) -> list[S]:
-        streams = [
-            s
-            for s in streams
-            if self._controller.worth_reading(
-                draft.lag(s), self._rate(s).value, min(s.remaining, _USUAL_ANSWER)
+        def worth_reading(stream: S) -> bool:
+            to_come = max(stream.generated, int(self._usual_length) - stream.generated)
+            return self._controller.worth_reading(
+                draft.lag(stream), self._rate(stream).value, min(stream.remaining, to_come)
             )
-        ]
+
+        streams = list(filter(worth_reading, streams))
         return [streams[n] for n in self._controller.draft_further([self._rate(s).value for s in streams], 0)]
 
     def _probe(self, draft: DraftModel[S], streams: list[S]) -> list[S]:
-        nearest = min(streams, key=draft.lag, default=None)
-        return [nearest] if nearest and self._controller.may_probe(draft.lag(nearest)) else []
+        if self._probed not in streams:
+            nearest = min(streams, key=draft.lag, default=None)
+            self._probed = nearest if nearest and self._controller.may_probe(draft.lag(nearest)) else None
+        return [self._probed] if self._probed else []
 
     def _rate(self, stream: S) -> Rate:
         return self._notes[stream].draft_rate

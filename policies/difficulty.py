@@ -23,25 +23,26 @@ _VOCABULARIES = {
     "reasoning": (
         1.6,
         _words(
-            "prove proof derive deduce justify analyze analyse critique evaluate compare contrast assess "
-            "optimize optimise diagnose design architect tradeoff tradeoffs offs implications rigorous "
-            "rigorously counterexample paradox puzzle riddle strategy reasoning"
+            "prove proof derive deduce justify analyze analyse critique evaluate compare assess optimize "
+            "optimise diagnose architect tradeoff tradeoffs offs implications rigorous rigorously "
+            "counterexample paradox puzzle riddle reasoning"
         ),
     ),
     "mathematics": (
-        1.3,
+        1.4,
         _words(
             "solve equation equations integral integrate derivative theorem lemma probability matrix "
             "eigenvalue eigenvalues polynomial irrational induction primes converges divisible modulo "
-            "variance logarithm remainder inequality infinitely integers"
+            "variance logarithm remainder inequality infinitely integers roots"
         ),
     ),
     "programming": (
-        1.3,
+        1.0,
         _words(
-            "implement debug refactor algorithm function complexity recursion concurrency concurrent "
-            "deadlock distributed sql regex traceback compiler python javascript typescript rust java "
-            "kubernetes schema bug code program script"
+            "debug refactor algorithm function complexity recursion concurrency concurrent deadlock mutex "
+            "lock queue cache thread threads distributed sql query regex traceback compiler parser python "
+            "javascript typescript rust java golang bash kubernetes schema bug code program script server "
+            "api http tcp database"
         ),
     ),
     "a specialist field": (
@@ -51,13 +52,19 @@ _VOCABULARIES = {
             "quantum thermodynamics relativity macroeconomic monetary valuation cryptographic"
         ),
     ),
-    "explanation": (0.5, _words("explain why discuss detail detailed step steps essay comprehensive plan")),
-    "small talk": (-0.8, _words("hi hello hey thanks thank bye goodbye joke")),
-    "a simple task": (-0.5, _words("capital translate spell synonym define rephrase rewrite summarize")),
+    "making something": (0.6, _words("write implement design build create draft develop fix")),
+    "explanation": (
+        0.7,
+        _words("explain why discuss detail detailed step steps essay contrast plan strategy"),
+    ),
+    "a simple task": (-0.5, _words("capital translate spell synonym define rephrase rewrite summarize joke")),
 }
-_CODE = (b"```", b"def ", b"#include", b"();", b"=>", b"){", b") {")
-_NOTATION = (b"^", b"\\frac", b"\\sum", b"\\int", b"sqrt", b" = ", *(sign.encode() for sign in "∫∑√≤≥"))
-_ASSENT = _words("yes yeah yep ok okay sure please go ahead on do it continue proceed that next more and")
+_CODE = (b"```", b"def ", b"#include", b"();", b"=>", b"){", b") {", b"c++")
+_NOTATION = (b"^", b"\\frac", b"\\sum", b"\\int", b"sqrt", b"=", *(sign.encode() for sign in "∫∑√≤≥"))
+_FOLLOW_UP = _words(
+    "yes yeah yep ok okay sure please go ahead on do it continue proceed that next more and why how so are "
+    "you really now again"
+)
 
 
 class Difficulty(msgspec.Struct, frozen=True):
@@ -70,7 +77,7 @@ def judge(turns: Iterable[str]) -> Difficulty:
     for text in islice(turns, _TURNS_BACK):
         sample = text if len(text) <= 2 * _ENDS else f"{text[:_ENDS]} {text[-_ENDS:]}"
         data = sample.encode(errors="replace").lower()
-        if not (words := set(data.translate(_SPACED).split())) <= _ASSENT:
+        if not (words := set(data.translate(_SPACED).split())) <= _FOLLOW_UP:
             weights = _weigh(data, words)
             signals = sorted(weights, key=lambda name: -abs(weights[name]))
             return Difficulty(1 / (1 + exp(-_BIAS - sum(weights.values()))), tuple(signals))
@@ -86,7 +93,7 @@ def _weigh(data: bytes, words: set[bytes]) -> dict[str, float]:
     if any(mark in data for mark in _CODE):
         weights["code"] = 1.3
     if any(mark in data for mark in _NOTATION):
-        weights["notation"] = 0.8
+        weights["notation"] = 1.4
     if b"?" in data and len(data) > 80 and len(data.translate(None, _NOT_DIGITS)) > 2:
         weights["a question about numbers"] = 1.3
     return weights

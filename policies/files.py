@@ -18,6 +18,10 @@ def load_policy(path: Path) -> Policy:
     module = ModuleType(f"outrider_policy_{next(_loads)}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module  # dataclasses look their module up
+    if str(path.parent) not in sys.path:
+        sys.path.append(
+            str(path.parent)
+        )  # last, so that it may import its neighbours, and they shadow nothing
     try:
         source = path.read_bytes()
     except OSError as error:

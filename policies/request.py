@@ -3,20 +3,32 @@
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import msgspec
 
 from outrider.policies.difficulty import Difficulty, judge
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})
+_Amount = Annotated[float, msgspec.Meta(ge=0, le=10**9)]
 _TOKENS_A_MESSAGE = 4  # a chat template's own
+
+
+class Price(msgspec.Struct, frozen=True):
+    """For a million tokens, in any one currency."""
+
+    input: _Amount = 0.0
+    cached: _Amount | None = None  # the same as input
+    output: _Amount = 0.0
 
 
 class ModelStatus(msgspec.Struct, frozen=True):
     healthy: bool = True
-    load: int = 0  # requests that this gateway has open to it
+    load: int = 0  # requests that this process of the gateway has open to it
     context: int | None = None
+    features: frozenset[str] = frozenset()
+    region: str | None = None
+    price: Price = Price()
 
 
 class Request:
@@ -97,7 +109,19 @@ def _estimate(text: str) -> int:
     return plain // 4 + (len(text.encode(errors="replace")) - plain) // 2
 
 
+class _ReadOnly(dict[str, Any]):
+    """A dict still, so that `json.dumps` takes it."""
+
+    def _refuse(self, *arguments: object, **more: object) -> NoReturn:
+        raise TypeError("a Request is read-only; copy what you want to change")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, Any]]]:
+        return dict, (dict(self),)  # so that a copy is a plain one
+
+
 def _frozen(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return MappingProxyType({key: _frozen(item) for key, item in value.items()})
+        return _ReadOnly({key: _frozen(item) for key, item in value.items()})
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

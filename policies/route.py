@@ -1,6 +1,6 @@
 """What a policy answers."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
@@ -12,6 +12,7 @@ class Route(msgspec.Struct, frozen=True):
 
     model: str
     reason: str = ""
+    fallback: Sequence[str] | None = None  # replaces the model's own chain
 
 
 class Reject(Exception):

@@ -1,127 +1,134 @@
-"""The gateway's endpoints."""
+"""The gateway's endpoints. A request is: parse, route, dispatch, record."""
 
-import string
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Annotated, Any
-from urllib.parse import quote
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
-import aiohttp
+import msgspec
 from aiohttp import web
-from msgspec import Meta
-from prometheus_client import CONTENT_TYPE_LATEST
 
-from outrider.engines.wire import sse
-from outrider.engines.wire.body import Body
+from outrider.engines.wire.apis.chat import CHAT
+from outrider.engines.wire.apis.completions import COMPLETIONS, EMBEDDINGS
+from outrider.engines.wire.apis.interface import Api, Call
+from outrider.engines.wire.apis.messages import COUNT_TOKENS, MESSAGES
+from outrider.engines.wire.apis.responses import RESPONSES
+from outrider.engines.wire.chat import Json
 from outrider.engines.wire.errors import ApiError
+from outrider.engines.wire.exchange import Exchange
 from outrider.engines.wire.models import list_models
-from outrider.engines.wire.server import Exchange, Site
+from outrider.engines.wire.site import Handler, Site
 from outrider.policies import Request
 from outrider.router.config.schema import Config
-from outrider.router.models import Model, Statuses
+from outrider.router.dispatch.attempts import Attempts
+from outrider.router.dispatch.chain import chain_for, roomier_than
+from outrider.router.dispatch.delivery import WholeDelivery
+from outrider.router.dispatch.job import Job
+from outrider.router.dispatch.plan import Plan
+from outrider.router.dispatch.stream import StreamDelivery
+from outrider.router.models.health import check_worker
+from outrider.router.models.model import Model, Statuses, WorkerModel
+from outrider.router.passthrough import pass_through
 from outrider.router.routing import Routing
 from outrider.router.telemetry import Telemetry
 
-_Messages = Annotated[list[dict[str, Any]], Meta(min_length=1)]
-_HEADER_SAFE = string.punctuation.replace("%", "") + " "
+_APIS = (CHAT, COMPLETIONS, EMBEDDINGS, RESPONSES, MESSAGES, COUNT_TOKENS)
 
 
 class Gateway:
-    def __init__(self, config: Config, routing: Routing, models: Mapping[str, Model]) -> None:
+    def __init__(
+        self, config: Config, routing: Routing, models: Mapping[str, Model], telemetry: Telemetry
+    ) -> None:
         self._config = config
         self._routing = routing
         self._models = models
-        self._telemetry = Telemetry()
+        self._statuses = Statuses(models)
+        self._telemetry = telemetry
 
     def site(self) -> Site:
-        return Site(
-            {
-                "POST /v1/chat/completions": self._chat,
-                "GET /v1/models": self._list_models,
-                "GET /v1/models/": self._list_models,
-                "GET /health": self._health,
-                "GET /ready": self._ready,
-                "GET /metrics": self._metrics,
-            }
-        )
+        handlers = {f"POST /v1/{api.path}": self._recorded(partial(self._answer, api)) for api in _APIS}
+        handlers |= {
+            "GET /v1/models": self._list_models,
+            "GET /v1/models/": self._list_models,
+            "GET /health": self._health,
+            "GET /ready": self._ready,
+            "GET /metrics": self._metrics,
+        }
+        return Site(handlers, others=self._recorded(self._pass_through))
 
-    async def _chat(self, exchange: Exchange) -> web.StreamResponse:
-        status = 499  # unless the client stays to the end
-        try:
-            body = await exchange.body()
-            route = await self._routing.decide(body.require("model", str), lambda: self._view(exchange, body))
-            exchange.headers |= {
-                "x-outrider-model": route.model,
-                "x-outrider-reason": quote(route.reason[:200].strip(), _HEADER_SAFE, errors="replace"),
-                "x-outrider-attempts": "1",
-            }
-            response, status = await _relay(exchange, body, self._models[route.model])
-            return response
-        except ApiError as error:
-            status = error.status
-            raise
-        finally:
-            self._telemetry.record(exchange, status)
+    def _recorded(self, handle: Callable[[Job], Awaitable[web.StreamResponse]]) -> Handler:
+        async def handler(exchange: Exchange) -> web.StreamResponse:
+            job = Job(exchange)
+            try:
+                return await handle(job)
+            except ApiError as error:
+                job.status, job.error = error.status, error.code
+                raise
+            except Exception as error:
+                job.status = 499 if isinstance(error, ConnectionError) else 500
+                raise
+            finally:
+                self._telemetry.record(job)
 
-    def _view(self, exchange: Exchange, body: Body) -> Request:
-        return Request(
-            body.require("messages", _Messages),
-            tools=body.get("tools", list[dict[str, Any]], ()),
-            headers=exchange.request.headers,
-            models=Statuses(self._models),
-        )
+        return handler
+
+    async def _answer(self, api: Api, job: Job) -> web.StreamResponse:
+        headers = job.exchange.request.headers
+        call = Call(api, await job.exchange.body(), headers)
+        if api is EMBEDDINGS and call.model not in self._models:
+            return await self._embed_elsewhere(job, call)
+        request = Request(call.messages, tools=call.tools, headers=headers, models=self._statuses)
+        route, siblings = await self._routing.decide(call.model, request, call.needs)
+        chain = chain_for(call, request, route, siblings, self._models)
+        plan = Plan(chain, partial(roomier_than, route, siblings, call, self._models))
+        moved = "" if chain[0].name == route.model else f"{route.model} cannot take this request; "
+        delivery = StreamDelivery(job, call, request) if call.stream else WholeDelivery(job, call, request)
+        return await Attempts(job, call, delivery, plan, moved + route.reason).run()
+
+    async def _embed_elsewhere(self, job: Job, call: Call) -> web.StreamResponse:
+        """Embeddings are never routed, since two models' vectors cannot be compared."""
+        if self._config.server.passthrough and call.model not in self._config.routes:
+            return await self._pass_through(job, msgspec.json.encode(call.body.fields))
+        message = f"The model {call.model[:200]!r} does not exist. Embeddings are not routed: name a model."
+        raise ApiError(404, message, code="model_not_found", param="model")
+
+    async def _pass_through(self, job: Job, data: bytes | None = None) -> web.StreamResponse:
+        if not (name := self._config.server.passthrough):
+            where = f"{job.exchange.request.method} {job.exchange.request.path[:200]!a}"
+            message = f"Unknown path: {where}. To send such calls on to a provider, set server.passthrough."
+            raise ApiError(404, message, code="unknown_url")
+        return await pass_through(job, self._models[name], data or await job.exchange.data())
 
     async def _list_models(self, exchange: Exchange) -> web.Response:
-        routes = {name: {"engine": "route", "models": r.models} for name, r in self._config.routes.items()}
         models = {name: model.facts() for name, model in self._models.items()}
-        return exchange.json(list_models(exchange.request.path, routes | models))
+        routes = {
+            name: _route_facts({n: models[n] for n in r.models}) for name, r in self._config.routes.items()
+        }
+        return exchange.json(list_models(exchange, routes | models))
 
     async def _health(self, exchange: Exchange) -> web.Response:
         return exchange.json({"status": "alive"})
 
     async def _ready(self, exchange: Exchange) -> web.Response:
-        if loading := [name for name, model in self._models.items() if not model.status.healthy]:
-            raise _loading(", ".join(loading))
+        local = [model for model in self._models.values() if isinstance(model, WorkerModel)]
+        for model in local:
+            await check_worker(model)
+        if loading := [model.name for model in local if not model.replica.up]:
+            raise ApiError(503, f"Still loading: {', '.join(loading)}.", code="model_loading", retry_after=2)
         return exchange.json({"status": "ready"})
 
     async def _metrics(self, exchange: Exchange) -> web.Response:
         exchange.require_key(self._config.server.admin_key)
-        pages = []
-        for client in {model.client for model in self._models.values() if model.status.healthy}:
-            with suppress(ApiError):
-                async with client.call("/metrics") as response:
-                    pages.append(await response.text())
-        return exchange.reply(self._telemetry.exposition(pages), content_type=CONTENT_TYPE_LATEST)
+        return await self._telemetry.everyones_metrics(exchange)
 
 
-async def _relay(exchange: Exchange, body: Body, model: Model) -> tuple[web.StreamResponse, int]:
-    if not model.status.healthy:
-        raise _loading(model.name)
-    model.load += 1
-    try:
-        async with model.client.call("/v1/chat/completions", body.encode({"model": model.name})) as upstream:
-            if upstream.content_type == "text/event-stream":
-                return await _relay_stream(exchange, upstream)
-            if wait := upstream.headers.get("retry-after"):
-                exchange.headers["retry-after"] = wait
-            return exchange.reply(await upstream.read(), upstream.status), upstream.status
-    finally:
-        model.load -= 1
-
-
-async def _relay_stream(
-    exchange: Exchange, upstream: aiohttp.ClientResponse
-) -> tuple[web.StreamResponse, int]:
-    """Relays whole events only, so that an error event can always follow."""
-    response, parser = await exchange.event_stream(), sse.SseParser()
-    with suppress(aiohttp.ClientPayloadError):
-        async for data in upstream.content.iter_any():
-            await response.write(b"".join(map(sse.frame, parser.feed(data))))
-        return response, 200
-    cut = ApiError(502, "The engine stopped before the answer was complete.", code="engine_failed")
-    await response.write(sse.frame(cut.body()))
-    return response, cut.status
-
-
-def _loading(names: str) -> ApiError:
-    return ApiError(503, f"Still loading: {names}.", code="model_loading", retry_after=2)
+def _route_facts(models: dict[str, Json]) -> Json:
+    """A route can take whatever one of its models can. Its price depends on the model that answers."""
+    contexts = [facts["context"] for facts in models.values()]
+    features = {feature for facts in models.values() for feature in facts["features"]}
+    context = None if None in contexts else max(contexts)
+    return {
+        "engine": "route",
+        "models": list(models),
+        "context": context,
+        "features": sorted(features),
+        "price": None,
+    }

@@ -1,89 +1,82 @@
-"""Starts a worker process for each device's local models, and starts it again if it dies."""
+"""Starts the gateway's child processes, and starts each again if it dies."""
 
 import asyncio
 import sys
-import tempfile
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
-from pathlib import Path
+from base64 import b64encode
+from collections.abc import Sequence
+from contextlib import suppress
+from time import monotonic
 
 import msgspec
 import structlog
 
 from outrider.engines.wire.errors import SetupError
-from outrider.engines.wire.logs import Level
-from outrider.engines.wire.options import LocalModel
-from outrider.engines.wire.worker import Brief, Loaded, Report
+from outrider.engines.wire.worker import Report
 
 log = structlog.get_logger()
 
 _LONGEST_PAUSE = 30.0
-_LONGEST_SOCKET_FOLDER = 70  # a Unix socket's whole path has about 100 bytes
+_STEADY_SECONDS = 10.0  # a child that dies sooner than this, again and again, is restarted ever more slowly
 
 
 class Supervisor:
-    def __init__(self, brief: Brief) -> None:
-        self.brief = brief
-        self.ready = asyncio.Event()
-        self.loaded: dict[str, Loaded] = {}
+    """The child reads `brief` on its standard input, and answers with a Report, as wire/worker.py says."""
+
+    def __init__(self, name: str, module: str, brief: bytes, sockets: Sequence[int] = ()) -> None:
+        self.started: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
+        self._name = name
+        # -P keeps the user's folder off the import path.
+        self._command = [sys.executable, "-P", "-m", module]
+        self._brief = brief
+        self._sockets = sockets
+        self._process: asyncio.subprocess.Process | None = None
+        self._retiring = False
 
     async def run(self) -> None:
-        """Ends only by cancellation, or with the error of a worker that has never started."""
-        pause = 0.0
-        while True:
+        """Ends by cancellation, after `retire`, or with the error of a child that has never started."""
+        quick_deaths = 0
+        while not self._retiring:
+            began = monotonic()
             try:
-                log.error("the worker ended, and is starting again", status=await self._run_once())
-                pause = 0.0
+                cause = f"it ended with status {await self._run_once()}"
             except SetupError as error:
-                if not self.loaded:
+                if not (self.started.done() or self._retiring):
                     raise
-                pause = min(_LONGEST_PAUSE, 2 * pause + 0.5)
-                log.error("the worker cannot start", cause=str(error), next_try_in=pause)
-            await asyncio.sleep(pause)
+                cause = str(error)
+            if not self._retiring:
+                quick_deaths = quick_deaths + 1 if monotonic() - began < _STEADY_SECONDS else 0
+                pause = min(_LONGEST_PAUSE, 0.25 * (2 ** min(quick_deaths, 8) - 2)) if quick_deaths else 0
+                log.error(f"{self._name} is starting again", cause=cause, after_seconds=pause)
+                await asyncio.sleep(pause)
+
+    async def retire(self) -> None:
+        """Lets the child finish what it has, and waits for it."""
+        self._retiring = True
+        if process := self._process:
+            with suppress(ProcessLookupError):
+                process.terminate()
+            await process.wait()
 
     async def _run_once(self) -> int:
-        # -P keeps the user's folder off the import path. In a session of its own, Ctrl-C reaches
-        # only the gateway, which would otherwise take the worker's exit for a crash.
-        command = [sys.executable, "-P", "-m", "outrider.engines.local"]
+        # In a session of its own, Ctrl-C reaches only the gateway, which would take the exit for a crash.
         pipe = asyncio.subprocess.PIPE
-        process = await asyncio.create_subprocess_exec(
-            *command, stdin=pipe, stdout=pipe, start_new_session=True
+        self._process = process = await asyncio.create_subprocess_exec(
+            *self._command, stdin=pipe, stdout=pipe, start_new_session=True, pass_fds=self._sockets
         )
         assert process.stdin and process.stdout
         try:
-            process.stdin.write(msgspec.json.encode(self.brief) + b"\n")
+            process.stdin.write(b64encode(self._brief) + b"\n")
             if not (line := await process.stdout.readline()):
                 status = await process.wait()
                 hint = " It was killed, perhaps for lack of memory." if status == -9 else ""
-                raise SetupError(f"the worker ended with status {status} while it was loading.{hint}")
+                raise SetupError(f"{self._name} ended with status {status} while it was starting.{hint}")
             if (report := msgspec.json.decode(line, type=Report)).error:
                 raise SetupError(report.error)
-            self.loaded = {model.name: model for model in report.models}
-            self.ready.set()
-            log.info("the worker is ready", pid=process.pid, models=list(self.loaded))
+            log.info(f"{self._name} is ready", pid=process.pid)
+            if not self.started.done():
+                self.started.set_result(report)
             return await process.wait()
         finally:
-            self.ready.clear()
             with suppress(ProcessLookupError):
                 process.kill()
             await process.wait()
-
-
-@asynccontextmanager
-async def supervisors(models: Mapping[str, LocalModel], log_level: Level) -> AsyncIterator[list[Supervisor]]:
-    """One for each device, with sockets in a folder that only this user can open."""
-    devices: dict[str, dict[str, LocalModel]] = {}
-    for name, model in models.items():
-        devices.setdefault(_device(model.device), {})[name] = model
-    parent = None if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="outrider-", dir=parent, ignore_cleanup_errors=True) as folder:
-        yield [
-            Supervisor(Brief(f"{folder}/{n}", group, log_level)) for n, group in enumerate(devices.values())
-        ]
-
-
-def _device(name: str) -> str:
-    """Which models share a worker. Only the worker, which has torch, knows what "auto" really finds."""
-    if name == "auto":
-        name = "cuda" if Path("/dev/nvidiactl").exists() else "cpu"
-    return "cuda:0" if name == "cuda" else name

@@ -1,56 +1,109 @@
 """The gateway's metrics, and its one log line a request. Neither holds a prompt's text."""
 
-from collections.abc import Iterable, Iterator
+import asyncio
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from time import perf_counter
 
+import aiohttp
 import structlog
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.core import Metric
+from aiohttp import web
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import Metric, Sample
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from outrider.engines.wire.server import Exchange
+from outrider.engines.remote.client import open_session
+from outrider.engines.wire.exchange import Exchange
+from outrider.router.dispatch.job import Job
 
 log = structlog.get_logger()
 
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)
+_SCRAPE_SECONDS = 3.0
 
 
 class Telemetry:
-    def __init__(self) -> None:
+    def __init__(self, peers: Sequence[str]) -> None:
+        """`peers` are the sockets of the workers and of the gateway's other processes."""
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._peers = peers
         self._registry = registry = CollectorRegistry()
-        self._requests = Counter("outrider_requests", "Requests.", ["model", "status"], registry=registry)
-        self._seconds = Histogram(
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"outrider_{name}", meaning, ["model", *labels], registry=registry)
+
+        seconds = Histogram(
             "outrider_request_seconds",
             "Time to the last byte.",
             ["model"],
             buckets=_SECONDS,
             registry=registry,
         )
+        self._seconds = cache(seconds.labels)
+        self._requests = cache(counter("requests", "Requests.", "status").labels)
+        self._tokens = cache(counter("tokens", "Tokens that clients got answers for.", "kind").labels)
+        self._failures = counter("failed_attempts", "Attempts that failed.", "kind").labels
+        self._rescues = counter("rescues", "Streams that broke and were completed.").labels
 
-    def record(self, exchange: Exchange, status: int) -> None:
-        seconds = perf_counter() - exchange.started
-        model, reason = (exchange.headers.get(f"x-outrider-{key}", "") for key in ("model", "reason"))
-        self._requests.labels(model, status).inc()
-        self._seconds.labels(model).observe(seconds)
-        log.info(
-            "request", id=exchange.id, model=model, reason=reason, status=status, seconds=round(seconds, 4)
-        )
+    def record(self, job: Job) -> None:
+        seconds, exchange = perf_counter() - job.exchange.started, job.exchange
+        self._requests(job.model, job.status).inc()
+        self._seconds(job.model).observe(seconds)
+        for model, kind in job.failures:
+            self._failures(model, kind).inc()
+        if job.rescued:
+            self._rescues(job.model).inc()
+        more: dict[str, object] = {"error": job.error} if job.status >= 400 else {}
+        if usage := job.usage:
+            for kind, count in (("input", usage.input), ("cached", usage.cached), ("output", usage.output)):
+                more[f"{kind}_tokens"] = count
+                if count > 0:
+                    self._tokens(job.model, kind).inc(count)
+        where = {
+            "path": exchange.request.path[:100],
+            "model": job.model,
+            "reason": exchange.headers.get("x-outrider-reason"),
+        }
+        log.info("request", id=exchange.id, status=job.status, **where, seconds=round(seconds, 4), **more)
 
-    def exposition(self, from_workers: Iterable[str]) -> bytes:
-        return generate_latest(self._registry) + generate_latest(_Merged(from_workers))
+    async def own_metrics(self, exchange: Exchange) -> web.Response:
+        return exchange.reply(generate_latest(self._registry), content_type=CONTENT_TYPE_LATEST)
+
+    async def everyones_metrics(self, exchange: Exchange) -> web.Response:
+        pages = await asyncio.gather(*map(_scrape, self._peers))
+        summed = _Summed([generate_latest(self._registry).decode(), *pages])
+        return exchange.reply(generate_latest(summed), content_type=CONTENT_TYPE_LATEST)
 
 
-class _Merged(Collector):
-    """Several workers' metrics, with each family named once."""
+async def _scrape(socket: str) -> str:
+    try:
+        async with asyncio.timeout(_SCRAPE_SECONDS), open_session(socket) as session:
+            response = await session.get("http://peer/metrics", raise_for_status=True)
+            return await response.text()
+    except (aiohttp.ClientError, TimeoutError):
+        return ""  # it is starting, and has counted nothing yet
 
+
+class _Summed(Collector):
     def __init__(self, pages: Iterable[str]) -> None:
         self._pages = pages
 
     def collect(self) -> Iterator[Metric]:
-        families: dict[str, Metric] = {}
+        families: dict[str, tuple[Metric, dict[object, Sample]]] = {}
         for page in self._pages:
             for family in text_string_to_metric_families(page):
-                if families.setdefault(family.name, family) is not family:
-                    families[family.name].samples += family.samples
-        yield from families.values()
+                _, samples = families.setdefault(family.name, (family, {}))
+                for sample in family.samples:
+                    earlier = samples.get(key := (sample.name, *sample.labels.items()))
+                    samples[key] = sample._replace(value=sample.value + (earlier.value if earlier else 0))
+        for family, samples in families.values():
+            family.samples = list(samples.values())
+            yield family

@@ -9,7 +9,6 @@ from outrider.engines.local.runner import Runner
 from outrider.engines.local.sequence import Sequence
 
 _NEAR = 32  # a lag that a guessing step takes in its stride
-_CATCH_UP_SECONDS = 0.25
 
 
 class Drafter:
@@ -17,13 +16,18 @@ class Drafter:
         self._runner = runner
         self._cache = cache
         self._fed: dict[Sequence, int] = {}  # guesses whose keys and values this step stored
+        self._spare_seconds = 0.0
+
+    def begin_step(self, spare_seconds: float) -> None:
+        self._fed.clear()
+        self._spare_seconds = spare_seconds
 
     def lag(self, stream: Sequence) -> int:
         stream.drafted = self._cache.drafted(stream.table, stream.drafted)
         return len(stream.tokens) - stream.drafted
 
     def catch_up(self, streams: abc.Sequence[Sequence]) -> list[bool]:
-        rows, plan = self._runner.cost.rows_within(_CATCH_UP_SECONDS), {}
+        rows, plan = self._runner.cost.rows_within(self._spare_seconds), {}
         for stream in sorted(streams, key=self.lag):
             if rows and self.lag(stream) > _NEAR:
                 plan[stream] = min(rows, self.lag(stream) - 1)
@@ -56,9 +60,6 @@ class Drafter:
         """After the target `added` tokens, keeps the keys and values of the guesses that were right."""
         if (fed := self._fed.pop(stream, None)) is not None:
             self._advance(stream, len(stream.tokens) - added + min(fed, added - 1))
-
-    def forget_step(self) -> None:
-        self._fed.clear()
 
     def _advance(self, stream: Sequence, drafted: int) -> None:
         self._cache.mark_drafted(stream.table, stream.drafted, drafted)

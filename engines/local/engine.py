@@ -1,5 +1,6 @@
 """One served model. A step is: schedule, guess, run, update."""
 
+from math import isnan
 from time import perf_counter
 
 import msgspec
@@ -18,6 +19,7 @@ from outrider.engines.local.sequence import Sequence, Token, Update
 
 log = structlog.get_logger()
 
+_FAILURES_TO_GIVE_UP = 3  # steps in a row. Then the device is broken, and only a new process can help.
 _MOST_ROWS = 4096  # bounds a step's activations on a fast device
 
 
@@ -44,6 +46,7 @@ class Engine:
         self._target = target
         self._speculator = speculator
         self._drafter = drafter
+        self._failures = 0
 
     def add(self, sequence: Sequence) -> None:
         self.scheduler.waiting.append(sequence)
@@ -58,13 +61,22 @@ class Engine:
     def step(self, rows: int) -> bool:
         """False if nothing could run."""
         plan = self.scheduler.schedule(rows)
+        if not plan:
+            return False
+        if self._drafter:
+            cost = self._target.cost
+            self._drafter.begin_step(cost.seconds(rows) - cost.seconds(sum(plan.values())))
         try:
-            if plan:
-                self._run(plan)
+            self._run(plan)
+            self._failures = 0
         except Exception:
             log.exception("a step failed, and so do the requests in it")
-            self._fail([sequence for sequence in self.scheduler.running if sequence in plan])
-        return bool(plan)
+            for sequence in plan.keys() & self.scheduler.running:
+                self._fail(sequence)
+            self._failures += 1
+            if self._failures == _FAILURES_TO_GIVE_UP:
+                raise
+        return True
 
     def _run(self, plan: dict[Sequence, int]) -> None:
         started = perf_counter()
@@ -106,11 +118,15 @@ class Engine:
     def _room(self, sequence: Sequence) -> int:
         """How many guesses fit. They take free blocks only, and preempt nobody."""
         length, most = len(sequence.tokens), min(MOST_GUESSES, sequence.remaining - 1)
-        if not self.scheduler.waiting:
+        if not self.cache.pool.is_contended:
             self.cache.grow(sequence.table, length + most)
         return min(most, len(sequence.table.blocks) * BLOCK - length)
 
     def _accept(self, sequence: Sequence, tokens: list[Token], guessed: int) -> None:
+        if any(isnan(token.logprob) for token in tokens):
+            log.error("the model's output is not a number, so its weights may be damaged")
+            self._fail(sequence)
+            return
         before = sequence.generated
         update = sequence.extend(tokens)
         added = sequence.generated - before
@@ -118,21 +134,20 @@ class Engine:
             self._drafter.settle(sequence, added)
         self.cache.publish(sequence.table, sequence.tokens, sequence.computed)
         if update.finish:
-            self.scheduler.finish(sequence)
+            self.scheduler.release(sequence)
+            if self._speculator:
+                self._speculator.finished(sequence)
         if not before:
             self.counters.prompt_tokens += len(sequence.order.prompt)
             self.counters.cached_tokens += sequence.cached
         self.counters.generated_tokens += added
         self.counters.guessed_tokens += guessed
-        self.counters.accepted_tokens += len(tokens) - 1
+        self.counters.accepted_tokens += min(added, len(tokens) - 1)
         sequence.send(update)
 
-    def _fail(self, sequences: list[Sequence]) -> None:
-        if self._drafter:
-            self._drafter.forget_step()
-        for sequence in sequences:
-            self.scheduler.finish(sequence)
-            sequence.send(Update(finish="error"))
+    def _fail(self, sequence: Sequence) -> None:
+        self.scheduler.release(sequence)
+        sequence.send(Update(finish="error"))
 
 
 def _tokens(verdict: Verdict, logits: torch.Tensor, first_row: int, alternatives: int) -> list[Token]:

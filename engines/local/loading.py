@@ -69,24 +69,24 @@ def load(models: Mapping[str, LocalModel]) -> dict[str, Served]:
     kernels = choose_kernels(named[0] if named else "auto", threads)
     sizes = [options.kv_bytes for options in models.values()]
     # A GPU's pools cannot hand memory back, so there each has its own.
-    device = Device(kernels, Budget(max(sizes) if kernels.device.type == "cpu" else sum(sizes)))
+    builder = Builder(kernels, Budget(max(sizes) if kernels.device.type == "cpu" else sum(sizes)))
     for blueprint in blueprints.values():
-        device.load_weights(blueprint)
+        builder.models(blueprint)
     trim_heap()
     torch.set_num_threads(1 if kernels.has_own_threads else threads)
-    return {name: device.serve(name, blueprint) for name, blueprint in blueprints.items()}
+    return {name: builder.serve(name, blueprint) for name, blueprint in blueprints.items()}
 
 
-class Device:
-    """What the models on one device share: kernels, a KV budget, and weights."""
+class Builder:
+    """Builds engines from what the models on one device share: kernels, a KV budget, and weights."""
 
     def __init__(self, kernels: Kernels, budget: Budget) -> None:
         self._kernels = kernels
         self._budget = budget
         self._models: dict[tuple[object, Weights], Llama] = {}
 
-    def load_weights(self, blueprint: Blueprint) -> list[Llama]:
-        """The target and its draft. Each checkpoint is loaded once."""
+    def models(self, blueprint: Blueprint) -> list[Llama]:
+        """The target and its draft. A checkpoint is loaded the first time that it is asked for."""
         weights, models = self._weights(blueprint), []
         for checkpoint, shape in zip(blueprint.checkpoints, blueprint.shapes, strict=True):
             if (key := (checkpoint.folder, weights)) not in self._models:
@@ -107,7 +107,7 @@ class Device:
         cache = KvCache(BlockPool(self._budget, blocks, size, storage.give_back), index or PrefixIndex())
         target, *drafts = (
             Runner(model, self._kernels, tensor, context, blueprint.tokenizer.size)
-            for model, tensor in zip(self.load_weights(blueprint), storage.caches, strict=True)
+            for model, tensor in zip(self.models(blueprint), storage.caches, strict=True)
         )
         drafter = Drafter(drafts[0], cache) if drafts else None
         controller = _controller(options, target, drafts[0] if drafts else None)

@@ -1,6 +1,6 @@
 """The one thread that runs a device's models, in turns."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from time import perf_counter
 
@@ -15,7 +15,8 @@ STEP_SECONDS = 0.25
 
 
 class StepLoop:
-    def __init__(self, engines: Iterable[Engine]) -> None:
+    def __init__(self, engines: Iterable[Engine], clock: Callable[[], float] = perf_counter) -> None:
+        self._clock = clock
         self._spent = dict.fromkeys(engines, 0.0)  # the engine that has had least time goes next
         self._inbox: SimpleQueue[tuple[Engine, Sequence]] = SimpleQueue()
 
@@ -25,9 +26,7 @@ class StepLoop:
     @torch.inference_mode()
     def run(self) -> None:
         while True:
-            while not (self._inbox.empty() and self._busy()):
-                self._add(*self._inbox.get())
-            self._take_turn()
+            self.take_turn()
 
     def _busy(self) -> list[Engine]:
         return [engine for engine in self._spent if engine.load]
@@ -37,12 +36,15 @@ class StepLoop:
             self._spent[engine] = min((self._spent[other] for other in self._busy()), default=0.0)
         engine.add(sequence)
 
-    def _take_turn(self) -> None:
+    def take_turn(self) -> None:
+        """Runs one step, after waiting for a request if there is none."""
+        while not (self._inbox.empty() and self._busy()):
+            self._add(*self._inbox.get())
         busy = sorted(self._busy(), key=self._spent.__getitem__)
         for passed, engine in enumerate(busy):
-            started = perf_counter()
+            started = self._clock()
             if engine.step(engine.rows_within(STEP_SECONDS)):
                 for blocked in busy[:passed]:  # nor does time spent waiting for memory
                     self._spent[blocked] = self._spent[engine]
-                self._spent[engine] += perf_counter() - started
+                self._spent[engine] += self._clock() - started
                 return

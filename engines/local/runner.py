@@ -6,7 +6,7 @@ from time import perf_counter
 import torch
 
 from outrider.draft.costs import StepCost
-from outrider.draft.verify.interface import Check, Verdict, verify
+from outrider.draft.verify.interface import Check, Sampling, Verdict, verify
 from outrider.engines.local.kernels.interface import BLOCK, Batch, Kernels, Span
 from outrider.engines.local.models.llama import Llama
 
@@ -34,5 +34,6 @@ class Runner:
     def _time_empty_step(self, rows: int) -> float:
         started = perf_counter()
         span = Span([0] * rows, 0, range(-(-rows // BLOCK)), outputs=rows)
-        self._model.forward(Batch([span]), self._attention)[0, 0].item()  # the value waits for a GPU
+        logits = self._model.forward(Batch([span]), self._attention)[:, : self._choices]
+        verify(self._verifier, logits, [Check(Sampling(), 0, span.tokens[1:])])  # compiles it, on a GPU
         return perf_counter() - started

@@ -25,14 +25,14 @@ class Scheduler:
             self._reuse(sequence)  # another may have computed the same prefix since the last step
         return plan | _share(max(rows - len(plan), rows // 4, 1), reading)
 
-    def finish(self, sequence: Sequence) -> None:
+    def release(self, sequence: Sequence) -> None:
         self.running.remove(sequence)
         self._cache.release(sequence.table)
 
     def _drop_aborted(self) -> None:
         self.waiting = deque(sequence for sequence in self.waiting if not sequence.aborted)
         for sequence in [sequence for sequence in self.running if sequence.aborted]:
-            self.finish(sequence)
+            self.release(sequence)
 
     def _make_room(self) -> None:
         """Gives every running sequence blocks for all its tokens. The youngest yield to the oldest."""
@@ -42,7 +42,7 @@ class Scheduler:
 
     def _preempt(self, sequence: Sequence) -> None:
         """Its full blocks stay cached for as long as they can, so it may have little to compute again."""
-        self.finish(sequence)
+        self.release(sequence)
         sequence.computed = sequence.drafted = 0
         sequence.preempted = True
         self.waiting.appendleft(sequence)

@@ -15,12 +15,16 @@ import uvloop
 from aiohttp import web
 
 from outrider.engines.wire.errors import ApiError, SetupError
+from outrider.engines.wire.exchange import Exchange
 from outrider.engines.wire.options import LocalModel
-from outrider.engines.wire.server import Exchange, Handler, Site, serving, until_signalled
+from outrider.engines.wire.server import Server, until_signalled
+from outrider.engines.wire.site import Handler, Site
 from outrider.engines.wire.worker import Loaded
 
 if TYPE_CHECKING:
     from outrider.engines.local.api.handlers import Handlers
+
+_DRAIN_SECONDS = 120
 
 
 class Worker:
@@ -28,25 +32,30 @@ class Worker:
         self._models = models
         self._api_key = api_key
         self._handlers: Handlers | None = None
+        self._draining = asyncio.Event()
+        self._failure: Exception | None = None
 
     def run(self, listener: socket.socket, on_ready: Callable[[list[Loaded]], None]) -> None:
         """Returns on a signal. The engine's thread may be inside a kernel, so end with `exit_now`."""
-        uvloop.run(until_signalled(self._serve(listener, on_ready)))
+        uvloop.run(until_signalled(self._serve(listener, on_ready), self._draining))
 
     async def _serve(self, listener: socket.socket, on_ready: Callable[[list[Loaded]], None]) -> None:
         loop = asyncio.get_running_loop()
-        failed: asyncio.Future[None] = loop.create_future()
 
         def run_engines() -> None:
             try:
                 self._run_engines(on_ready)
             except Exception as error:
+                self._failure = error
                 if not loop.is_closed():
-                    loop.call_soon_threadsafe(failed.set_exception, error)
+                    loop.call_soon_threadsafe(self._draining.set)
 
-        async with serving(self._site(), listener):
+        async with Server(self._site(), listener) as server:
             Thread(target=run_engines, name="engine", daemon=True).start()
-            await failed
+            await self._draining.wait()
+            if self._failure:
+                raise self._failure
+            await server.drain(_DRAIN_SECONDS)
 
     def _run_engines(self, on_ready: Callable[[list[Loaded]], None]) -> None:
         try:

@@ -1,6 +1,8 @@
 """A JSON request body, decoded a field at a time. What nobody reads is relayed byte for byte."""
 
+from array import array
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import msgspec
@@ -8,20 +10,36 @@ from msgspec import Raw
 
 from outrider.engines.wire.errors import ApiError
 
+MAX_DEPTH = 128
+
+_BAD = "invalid_json"
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 class Body:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, fields: dict[str, Raw]) -> None:
+        self.fields = fields
+
+    @classmethod
+    def of(cls, values: dict[str, Any]) -> "Body":
+        return cls(_FIELDS.decode(msgspec.json.encode(values)))
+
+    @classmethod
+    def parse(cls, data: bytes) -> "Body":
+        if _is_too_deep(data):
+            raise ApiError(
+                400, f"The request body is nested too deeply. The limit is {MAX_DEPTH} levels.", code=_BAD
+            )
         try:
             if not data.isascii():
                 data.decode()  # Raw would let broken UTF-8 through
-            self.fields = _FIELDS.decode(data.removeprefix(b"\xef\xbb\xbf"))
+            return cls(_FIELDS.decode(data.removeprefix(b"\xef\xbb\xbf")))
         except msgspec.ValidationError as error:
-            raise ApiError(400, f"The request body must be a JSON object. {error}.") from None
+            raise ApiError(400, f"The request body must be a JSON object. {error}.", code=_BAD) from None
         except (ValueError, RecursionError) as error:
-            cause = "it is nested too deeply" if isinstance(error, RecursionError) else error
-            raise ApiError(400, f"The request body is not valid JSON: {cause}.") from None
+            raise ApiError(400, f"The request body is not valid JSON: {error}.", code=_BAD) from None
 
     def get(self, key: str, kind: Any, default: Any = None) -> Any:
         """A field as the type `kind`. A null is as good as no field."""
@@ -29,7 +47,7 @@ class Body:
             return default
         try:
             return _decoder(kind).decode(raw)
-        except (ValueError, RecursionError) as error:
+        except ValueError as error:
             cause = str(error).replace("`$", f"`{key}")
             raise ApiError(400, f"Invalid '{key}': {cause}.", code="invalid_value", param=key) from None
 
@@ -38,8 +56,16 @@ class Body:
             raise ApiError(400, f"Missing required parameter: '{key}'.", code="missing_parameter", param=key)
         return value
 
-    def encode(self, changes: dict[str, Any]) -> bytes:
-        return msgspec.json.encode(self.fields | changes)
+    def without(self, *keys: str) -> dict[str, Any]:
+        return {key: raw for key, raw in self.fields.items() if key not in keys}
+
+
+def _is_too_deep(data: bytes) -> bool:
+    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+        return False
+    marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
+    outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
+    return any(map(MAX_DEPTH.__lt__, accumulate(array("b", outside_strings))))
 
 
 _NULL = Raw(b"null")

@@ -10,6 +10,17 @@ class SetupError(Exception):
     """A command cannot start. The message says what is wrong and what to do."""
 
 
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
+
 class ApiError(Exception):
     """Refuses or ends one request."""
 
@@ -20,7 +31,8 @@ class ApiError(Exception):
         *,
         code: str | None = None,
         param: str | None = None,
-        retry_after: int | None = None,
+        retry_after: float | None = None,
+        original: bytes | None = None,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -28,11 +40,22 @@ class ApiError(Exception):
         self.code = code
         self.param = param
         self.retry_after = retry_after
+        self.original = original  # an upstream's own error, in the shape that the client expects
 
-    def body(self) -> bytes:
+    def openai(self) -> dict[str, str | None]:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
-        error = {"message": self.message, "type": kind, "param": self.param, "code": self.code}
-        return msgspec.json.encode({"error": error})
+        kind = "rate_limit_error" if self.status == 429 else kind
+        return {"message": self.message, "type": kind, "param": self.param, "code": self.code}
+
+    def body(self, *, anthropic: bool = False) -> bytes:
+        if self.original:
+            return self.original
+        if not anthropic:
+            return msgspec.json.encode({"error": self.openai()})
+        kind = _ANTHROPIC_TYPES.get(
+            self.status, "api_error" if self.status >= 500 else "invalid_request_error"
+        )
+        return msgspec.json.encode({"type": "error", "error": {"type": kind, "message": self.message}})
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -1,123 +1,30 @@
-"""What the gateway's and the worker's HTTP servers share: a socket, a table of paths, and errors."""
+"""The HTTP server of a gateway or a worker: its socket, its connections, and how it stops."""
 
 import asyncio
 import errno
-import hmac
-import random
 import signal
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
-from time import perf_counter
+from collections.abc import Awaitable
+from pathlib import Path
+from time import monotonic
 from typing import Any
 
-import msgspec
-import structlog
 from aiohttp import web
 
-from outrider.engines.wire.body import Body
 from outrider.engines.wire.errors import ApiError, SetupError
+from outrider.engines.wire.exchange import Exchange, Limits
+from outrider.engines.wire.site import Site
 
-log = structlog.get_logger()
-
-MAX_BODY = 32 * 2**20
-
-
-class Exchange:
-    """One request, and the headers that its reply will have whatever becomes of it."""
-
-    def __init__(self, request: web.BaseRequest) -> None:
-        self.request = request
-        self.started = perf_counter()
-        self.id = f"req_{random.getrandbits(96):024x}"
-        self.headers = {"x-request-id": self.id}
-
-    async def body(self) -> Body:
-        if (self.request.content_length or 0) > MAX_BODY:
-            raise _too_large()
-        if self.request.headers.get("expect", "").lower() == "100-continue":
-            await self.request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        data = bytearray()
-        try:
-            while not self.request.content.at_eof():
-                data += await self.request.content.readany()
-                if len(data) > MAX_BODY:
-                    raise _too_large()
-        except web.RequestPayloadError:
-            raise ApiError(400, "The request body does not match its transfer or content encoding.") from None
-        return Body(bytes(data))
-
-    def require_key(self, key: str | None) -> None:
-        headers = self.request.headers
-        given = headers.get("x-api-key") or headers.get("authorization", "").partition(" ")[2].strip()
-        if key and not hmac.compare_digest(given.encode(errors="replace"), key.encode()):
-            message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
-            raise ApiError(401, message, code="invalid_api_key")
-
-    def reply(self, body: bytes, status: int = 200, content_type: str = "application/json") -> web.Response:
-        return web.Response(body=body, status=status, headers={"content-type": content_type, **self.headers})
-
-    def json(self, value: Any, status: int = 200) -> web.Response:
-        return self.reply(msgspec.json.encode(value), status)
-
-    def refuse(self, error: ApiError) -> web.Response:
-        if error.retry_after is not None:
-            self.headers["retry-after"] = str(error.retry_after)
-        return self.reply(error.body(), error.status)
-
-    async def event_stream(self) -> web.StreamResponse:
-        unbuffered = {"cache-control": "no-cache", "x-accel-buffering": "no"}
-        response = web.StreamResponse(
-            headers={"content-type": "text/event-stream", **unbuffered, **self.headers}
-        )
-        await response.prepare(self.request)
-        return response
-
-
-Handler = Callable[[Exchange], Awaitable[web.StreamResponse]]
-
-
-class Site:
-    """Keys are like "POST /v1/chat/completions". One that ends in a slash also takes the paths below it."""
-
-    def __init__(self, handlers: Mapping[str, Handler]) -> None:
-        self._handlers = handlers
-
-    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
-        exchange = Exchange(request)
-        try:
-            return await self._find(exchange)(exchange)
-        except ApiError as error:
-            return exchange.refuse(error)
-        except ConnectionResetError:
-            return exchange.reply(b"", 499)  # the client left, so nobody reads this
-        except Exception:
-            log.exception("a request failed", id=exchange.id)
-            if request.writer.output_size:
-                raise  # aiohttp then drops the connection, so the reply cannot pass for whole
-            return exchange.refuse(
-                ApiError(500, f"Internal error. The log has the cause, under {exchange.id}.")
-            )
-
-    def _find(self, exchange: Exchange) -> Handler:
-        method, path = exchange.request.method.replace("HEAD", "GET"), exchange.request.path
-        if handler := self._handlers.get(wanted := f"{method} {path}"):
-            return handler
-        for key, handler in self._handlers.items():
-            if key.endswith("/") and wanted.startswith(key):
-                return handler
-        if allowed := [key.split()[0] for key in self._handlers if key.split()[1] == path]:
-            exchange.headers["allow"] = ", ".join(allowed)
-            raise ApiError(405, f"{path} takes {' or '.join(allowed)}, not {method}.")
-        hint = " The base URL must end in /v1." if f"{method} /v1{path}" in self._handlers else ""
-        raise ApiError(404, f"Unknown path: {method} {path[:200]!a}.{hint}", code="unknown_url")
+_BACKLOG = 4096
+_IDLE_SECONDS = 650  # longer than a load balancer's own, so that it closes first
+_READ_BUFFER = 2**16
 
 
 def listen(host: str, port: int) -> socket.socket:
     """Binds before anything slow is done, so that a taken port shows at once."""
     try:
         family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-        return socket.create_server(address, family=family, backlog=4096)
+        return socket.create_server(address, family=family, backlog=_BACKLOG)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise SetupError(
@@ -126,33 +33,131 @@ def listen(host: str, port: int) -> socket.socket:
         raise SetupError(f"cannot listen on {host}, port {port}: {error.strerror}") from None
 
 
+def listen_privately(path: str) -> socket.socket:
+    Path(path).unlink(missing_ok=True)  # left by a process that was killed
+    return socket.create_server(path, family=socket.AF_UNIX, backlog=_BACKLOG)
+
+
 def url_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-@asynccontextmanager
-async def serving(site: Site, listener: socket.socket) -> AsyncIterator[None]:
-    server = web.Server(site, handler_cancellation=True, access_log=None)
-    runner = web.ServerRunner(server, shutdown_timeout=0.5)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, listener, backlog=4096).start()
-        yield
-    finally:
-        await runner.cleanup()
+class _Connection(web.RequestHandler):
+    """aiohttp would wait for ever for a request's headers, and would log a broken request's bytes."""
+
+    __slots__ = ("busy", "headers_since")
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.busy = False
+        self.headers_since: float | None = monotonic()
+        super().connection_made(transport)
+
+    def data_received(self, data: bytes) -> None:
+        if data and not self.busy and self.headers_since is None:
+            self.headers_since = monotonic()
+        super().data_received(data)
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: Any = None,
+    ) -> web.StreamResponse:
+        if status != 400:
+            return super().handle_error(request, status, exc, message)
+        error = ApiError(
+            400, f"The request is not valid HTTP, or its headers are too long ({type(exc).__name__})."
+        )
+        response = Exchange(request, Limits()).refuse(error)
+        response.force_close()
+        return response
+
+    def time_out(self) -> None:
+        body = ApiError(408, "The request's headers arrived too slowly.", code="request_timeout").body()
+        head = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Type: application/json\r\n"
+        if self.transport:
+            self.transport.write(b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body))
+        self.force_close()
 
 
-async def until_signalled(work: Awaitable[None]) -> None:
-    """Runs `work` until it ends, or Ctrl-C, SIGTERM or SIGHUP cancels it."""
-    task = asyncio.ensure_future(work)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+class Server:
+    """Serves inside `async with`. Leaving it cancels the requests that `drain` has not seen out."""
+
+    def __init__(self, site: Site, listener: socket.socket, limits: Limits | None = None) -> None:
+        self._site = site
+        self._listener = listener
+        self._limits = limits or Limits()
+        self._running: set[asyncio.Task[None]] = set()
+
+    async def __aenter__(self) -> "Server":
+        loop = asyncio.get_running_loop()
+        self._http = http = web.Server(self._handle, handler_cancellation=True)
+        options: dict[str, Any] = {
+            "access_log": None,
+            "keepalive_timeout": _IDLE_SECONDS,
+            "read_bufsize": _READ_BUFFER,
+        }
+        create: Any = (
+            loop.create_unix_server if self._listener.family == socket.AF_UNIX else loop.create_server
+        )
+        self._accepting = await create(
+            lambda: _Connection(http, loop=loop, **options), sock=self._listener, backlog=_BACKLOG
+        )
+        self._sweeping = asyncio.create_task(self._time_out_slow_headers())
+        return self
+
+    async def drain(self, seconds: float) -> None:
+        """Takes no new request, and waits for the running ones, and for their last bytes to leave."""
+        self._accepting.close()
+        deadline = monotonic() + seconds
+        while monotonic() < deadline and (busy := [each for each in self._connections() if _has_work(each)]):
+            for connection in self._connections():
+                connection.close() if connection in busy else connection.force_close()
+            await asyncio.sleep(0.05)
+
+    async def __aexit__(self, *error: object) -> None:
+        self._accepting.close()
+        self._sweeping.cancel()
+        for task in self._running:
+            task.cancel()
+        await self._http.shutdown(timeout=0.5)
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        connection, task = request.protocol, request.task
+        assert isinstance(connection, _Connection)
+        connection.busy, connection.headers_since = True, None
+        self._running.add(task)
+        try:
+            return await self._site(Exchange(request, self._limits))
+        finally:
+            connection.busy = False
+            self._running.discard(task)
+
+    def _connections(self) -> list[_Connection]:
+        return [each for each in self._http.connections if isinstance(each, _Connection)]
+
+    async def _time_out_slow_headers(self) -> None:
+        while True:
+            await asyncio.sleep(min(1, self._limits.header_seconds / 4))
+            too_old = monotonic() - self._limits.header_seconds
+            for connection in self._connections():
+                if connection.headers_since is not None and connection.headers_since < too_old:
+                    connection.time_out()
+
+
+def _has_work(connection: _Connection) -> bool:
+    return connection.busy or bool(connection.transport and connection.transport.get_write_buffer_size())
+
+
+async def until_signalled(work: Awaitable[None], draining: asyncio.Event) -> None:
+    """Runs `work`. SIGTERM sets `draining`. Ctrl-C, SIGHUP or a second SIGTERM cancels the work."""
+    task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, lambda: task.cancel() if draining.is_set() else draining.set())
+    loop.add_signal_handler(signal.SIGINT, task.cancel)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        loop.add_signal_handler(signal.SIGHUP, task.cancel)
     await asyncio.wait([task])
     if not task.cancelled():
         task.result()
-
-
-def _too_large() -> ApiError:
-    return ApiError(413, f"The request body is over the limit of {MAX_BODY} bytes.", code="request_too_large")

@@ -1,12 +1,13 @@
 """Server-sent events."""
 
 DONE = b"[DONE]"
+_BOM = b"\xef\xbb\xbf"
 
 
-def frame(data: bytes) -> bytes:
+def frame(data: bytes, event: str | None = None) -> bytes:
     if b"\n" in data:
-        data = data.replace(b"\n", b"\ndata: ")
-    return b"data: %b\n\n" % data
+        data = data.replace(b"\r", b"").replace(b"\n", b"\ndata: ")
+    return b"event: %b\ndata: %b\n\n" % (event.encode(), data) if event else b"data: %b\n\n" % data
 
 
 class SseParser:
@@ -16,6 +17,7 @@ class SseParser:
         self._line = bytearray()  # unfinished
         self._data: list[bytes] = []
         self._after_cr = False
+        self.unfinished = 0  # about how many bytes are held
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if not chunk:
@@ -32,9 +34,16 @@ class SseParser:
         self._line += rest
         events = []
         for line in lines:
-            if line.startswith(b"data:"):
-                self._data.append(line[6:] if line[5:6] == b" " else line[5:])
-            elif not line and self._data:
-                events.append(b"\n".join(self._data))
-                self._data = []
+            if not line:
+                if self._data:
+                    events.append(b"\n".join(self._data))
+                    self._data = []
+                continue
+            name, _, value = line.removeprefix(_BOM).partition(b":")
+            if name == b"data":
+                self._data.append(value.removeprefix(b" "))
+            elif name == b"error":  # no standard field, but llama.cpp has sent it
+                self._data.append(b'{"error":%b}' % value)
+        holding = self._line or self._data
+        self.unfinished = (len(chunk) + (0 if events else self.unfinished)) if holding else 0
         return events

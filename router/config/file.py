@@ -1,17 +1,19 @@
 """Reads the configuration file, and checks what its tables say about each other."""
 
 import codecs
+import os
 import re
+import ssl
 import tomllib
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from outrider.engines.wire.errors import SetupError, suggest
-from outrider.engines.wire.options import LocalModel
+from outrider.engines.wire.options import LocalModel, RemoteModel
 from outrider.policies.builtin import BUILT_IN
-from outrider.router.config.schema import Config, RouteConfig, ServerConfig
+from outrider.router.config.schema import Config, ModelConfig, ModelKeys, RouteConfig, ServerConfig
 from outrider.router.config.tables import check_keys, read_table
 
 
@@ -42,11 +44,26 @@ def _config(document: dict[str, Any], folder: Path) -> Config:
     check_keys(document, list(Config.__struct_fields__), "")
     models = {name: _model(table, f"models.{name}", folder) for name, table in _named(document, "models")}
     if not models:
-        raise SetupError("there are no models. Add a [models.NAME] table with a path.")
+        raise SetupError("there are no models. Add a [models.NAME] table with a path or a url.")
+    for name, model in models.items():
+        _check_names(model.fallback, f"models.{name}.fallback", models)
+        if name in model.fallback:
+            raise SetupError(f"models.{name}.fallback names the model itself. To ask it again, set retries.")
+    server = read_table(document.get("server", {}), ServerConfig, "server")
+    if server.passthrough:
+        _check_names([server.passthrough], "server.passthrough", models)
+        if isinstance(models[server.passthrough].engine, LocalModel):
+            raise SetupError("server.passthrough names a local model. Write one that has a url.")
     routes = {name: _route(table, name, models, folder) for name, table in _named(document, "routes")}
-    return Config(
-        server=read_table(document.get("server", {}), ServerConfig, "server"), models=models, routes=routes
-    )
+    return Config(server=server, models=models, routes=routes)
+
+
+def _check_names(names: list[str], where: str, models: dict[str, ModelConfig]) -> None:
+    for name in names:
+        if name not in models:
+            raise SetupError(f"{where} names {name!r}, which is no model. {suggest(name, models)}")
+        if names.count(name) > 1:
+            raise SetupError(f"{where} names {name!r} twice. Write each model once.")
 
 
 def _named(document: dict[str, Any], section: str) -> list[tuple[str, object]]:
@@ -57,14 +74,44 @@ def _named(document: dict[str, Any], section: str) -> list[tuple[str, object]]:
     return list(tables.items())
 
 
-def _model(table: object, where: str, folder: Path) -> LocalModel:
+def _model(table: object, where: str, folder: Path) -> ModelConfig:
+    common, kinds = ModelKeys.__struct_fields__, {"path": LocalModel, "url": RemoteModel}
+    keys = check_keys(table, [*common, *LocalModel.__struct_fields__, *RemoteModel.__struct_fields__], where)
+    if len(given := [key for key in kinds if key in keys]) != 1:
+        raise SetupError(f"{where} needs one of path, for a local model, and url, for a remote one.")
+    own = {key: value for key, value in keys.items() if key not in common}
+    if stray := next((key for key in own if key not in kinds[given[0]].__struct_fields__), None):
+        raise SetupError(f"{where}.{stray} does not apply to a model with a {given[0]}. Remove it.")
+    shared = read_table({key: keys[key] for key in keys.keys() - own.keys()}, ModelKeys, where)
+    engine = _local(own, where, folder) if given == ["path"] else _remote(own, where, folder)
+    return ModelConfig(engine=engine, **asdict(shared))
+
+
+def _local(table: dict[str, Any], where: str, folder: Path) -> LocalModel:
     model = read_table(table, LocalModel, where)
     draft = model.draft and _checkpoint(model.draft, f"{where}.draft", folder)
     return replace(model, path=_checkpoint(model.path, f"{where}.path", folder), draft=draft)
 
 
+def _remote(table: dict[str, Any], where: str, folder: Path) -> RemoteModel:
+    model = read_table(table, RemoteModel, where)
+    if not model.ca_file:
+        return model
+    try:
+        ssl.create_default_context(cafile=(path := _beside(folder, model.ca_file)))
+    except OSError as error:
+        raise SetupError(
+            f"{where}.ca_file: cannot read PEM certificates from {path}: {error.strerror}"
+        ) from None
+    return replace(model, ca_file=str(path))
+
+
+def _beside(folder: Path, name: str) -> Path:
+    return folder / os.path.expanduser(name)  # noqa: PTH111 (pathlib's raises for an unknown user)
+
+
 def _checkpoint(name: str, where: str, folder: Path) -> str:
-    if (path := folder / Path(name).expanduser()).is_dir():
+    if (path := _beside(folder, name)).is_dir():
         return str(path)
     if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name):
         raise SetupError(
@@ -73,19 +120,15 @@ def _checkpoint(name: str, where: str, folder: Path) -> str:
     return name
 
 
-def _route(table: object, name: str, models: dict[str, LocalModel], folder: Path) -> RouteConfig:
+def _route(table: object, name: str, models: dict[str, ModelConfig], folder: Path) -> RouteConfig:
     where = f"routes.{name}"
     route = read_table(table, RouteConfig, where)
     if name in models:
         raise SetupError(f"{where} has the same name as models.{name}. Rename one of them.")
-    for model in route.models:
-        if model not in models:
-            raise SetupError(f"{where}.models names {model!r}, which is no model. {suggest(model, models)}")
-        if route.models.count(model) > 1:
-            raise SetupError(f"{where}.models names {model!r} twice. Write two or more different models.")
+    _check_names(route.models, f"{where}.models", models)
     if route.policy in BUILT_IN:
         return route
-    if not (path := folder / Path(route.policy).expanduser()).is_file() and path.suffix != ".py":
+    if not (path := _beside(folder, route.policy)).is_file() and path.suffix != ".py":
         choices = suggest(route.policy, BUILT_IN)
         raise SetupError(
             f"{where}.policy is {route.policy!r}, which is no built-in policy nor a file. {choices}"

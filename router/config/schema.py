@@ -1,18 +1,85 @@
-"""The tables of the configuration file. A local model's table is wire.options.LocalModel."""
+"""The tables of the configuration file. The keys of a model's engine are in wire/options.py."""
 
+import re
 from typing import Annotated
 
 import msgspec
 
 from outrider.engines.wire.logs import Level
-from outrider.engines.wire.options import LocalModel, Name
+from outrider.engines.wire.options import Count, LocalModel, Name, RemoteModel, parse_size
+from outrider.policies import ModelStatus, Price
+
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=10**6)]
 
 
 class ServerConfig(msgspec.Struct, frozen=True, kw_only=True):
     host: Name = "127.0.0.1"
     port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 8000
+    processes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 1
     admin_key: Name | None = None
+    passthrough: Name | None = None
     log_level: Level = "info"
+    max_body: str | Count = "32MiB"
+    max_reply: str | Count = "128MiB"
+    header_timeout: Seconds = 10.0
+    drain: Annotated[float, msgspec.Meta(ge=0, le=10**6)] = 120.0
+
+    def __post_init__(self) -> None:
+        parse_size(self.max_body, "max_body")
+        parse_size(self.max_reply, "max_reply")
+        if re.search(r"[/\s]|^[^:]+:\d+$", self.host):
+            raise ValueError(f"host is {self.host!r}; write only a name or an address, such as 127.0.0.1")
+
+    @property
+    def body_bytes(self) -> int:
+        return parse_size(self.max_body, "max_body")
+
+    @property
+    def reply_bytes(self) -> int:
+        return parse_size(self.max_reply, "max_reply")
+
+
+class Timeouts(msgspec.Struct, frozen=True, kw_only=True):
+    """Of one attempt. They are long, since a model may think for minutes in silence."""
+
+    first_token: Seconds = 300.0
+    stall: Seconds = 120.0
+    total: Seconds = 600.0
+
+
+class ModelKeys(msgspec.Struct, frozen=True, kw_only=True):
+    """What any model's table may have, whatever its engine."""
+
+    fallback: list[Name] = []
+    context: Count | None = None
+    max_output: Count | None = None
+    region: Name | None = None
+    price: Price = Price()
+    timeout: Timeouts = Timeouts()
+    retries: Annotated[int, msgspec.Meta(ge=0, le=10)] = 1
+
+
+class ModelConfig(ModelKeys, frozen=True, kw_only=True):
+    engine: LocalModel | RemoteModel
+
+    @property
+    def engine_name(self) -> str:
+        return self.engine.api if isinstance(self.engine, RemoteModel) else "local"
+
+    @property
+    def features(self) -> frozenset[str]:
+        return self.engine.abilities if isinstance(self.engine, RemoteModel) else frozenset()
+
+    def status(self, context: int | None, healthy: bool = True, load: int = 0) -> ModelStatus:
+        return ModelStatus(healthy, load, context, self.features, self.region, self.price)
+
+    def describe(self, name: str) -> str:
+        engine = self.engine
+        return (
+            f"{engine.name or name} at {', '.join(engine.urls)}"
+            if isinstance(engine, RemoteModel)
+            else engine.path
+        )
 
 
 class RouteConfig(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,5 +90,5 @@ class RouteConfig(msgspec.Struct, frozen=True, kw_only=True):
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
     server: ServerConfig = ServerConfig()
-    models: dict[str, LocalModel]
+    models: dict[str, ModelConfig]
     routes: dict[str, RouteConfig] = {}

@@ -33,7 +33,10 @@ def check_keys(table: object, keys: list[str] | None, where: str) -> dict[str, A
         raise SetupError(f"{where} must be a table. Write [{where}], with its keys below.")
     for key in table:
         if keys is not None and key not in keys:
-            raise SetupError(f"unknown key {f'{where}.{key}'.lstrip('.')}. {suggest(key, keys)}")
+            advice = suggest(key, keys)
+            if isinstance(table[key], dict) and where.count(".") == 1 and advice.startswith("Choose"):
+                advice = f"""A name with a dot needs quotes: [{where.replace(".", '."')}.{key}"]."""
+            raise SetupError(f"unknown key {f'{where}.{key}'.lstrip('.')}. {advice}")
     return table
 
 
@@ -44,7 +47,7 @@ def _read_value(value: object, kind: Any, where: str) -> Any:
     try:
         return msgspec.convert(expanded, kind, strict=expanded == value)  # a variable may hold a number
     except msgspec.ValidationError:
-        shown = "" if "key" in where or "headers" in where else f" cannot be {value!r}"
+        shown = "" if where.endswith(("key", "headers", "query", "url")) else f" cannot be {value!r}"
         raise SetupError(
             f"{where}{shown or ' is not valid'}. Write {_wanted(inspect.type_info(kind))}."
         ) from None
@@ -85,4 +88,4 @@ def _wanted(kind: inspect.Type) -> str:
         case inspect.BoolType():
             return "true or false"
         case _:
-            return "text in quotes"
+            return "some text in quotes"

@@ -59,7 +59,9 @@ def test_route_prints_a_line_for_each_row_and_nothing_else(with_policy, tmp_path
     ]
 
 
-@pytest.mark.parametrize("row", ["{", "[]", '{"text": "a"}', '{"prompt": 1}'])
+@pytest.mark.parametrize(
+    "row", ["{", "[]", '{"text": "a"}', '{"prompt": 1}', '{"messages": [{"role": "User", "content": "a"}]}']
+)
 def test_route_names_the_line_of_a_bad_row(tmp_path, row):
     (tmp_path / "rows.jsonl").write_text(f'{{"prompt": "a"}}\n{row}\n')
     done = run("route", "--jsonl", tmp_path / "rows.jsonl")

@@ -1,3 +1,6 @@
+import copy
+import json
+
 import pytest
 
 from outrider.policies import Request
@@ -10,6 +13,9 @@ EASY = [
     "Translate 'good morning' into Spanish.",
     "Tell me a joke about cats.",
     "Who wrote Hamlet?",
+    "What is graphic design?",
+    "What is Python?",
+    "Write a haiku about rain.",
     "",
 ]
 HARD = [
@@ -18,6 +24,10 @@ HARD = [
     "Why does this crash?\n```python\ndef f(x): return x[0]\n```",
     "Write a Python function that finds the longest palindromic substring.",
     "A train leaves at 9:15 at 80 km/h and another at 10:00 at 110 km/h. When does the second catch up?",
+    "Write a lock-free queue in C++.",
+    "Find all x such that 3x+5=2x-7",
+    "Hi! Can you write a SQL query for the second highest salary? Thanks!",
+    "Explain in detail how TCP congestion control works.",
 ]
 
 
@@ -38,7 +48,7 @@ def test_three_models_split_the_range_in_three():
 
 def test_only_what_the_user_asks_now_is_judged():
     system = {"role": "system", "content": " ".join(HARD) * 20}
-    assert Request([system, *conversation(HARD[0], "Done.", "Thanks, bye!")]).difficulty < 0.2
+    assert Request([system, *conversation(HARD[0], "Done.", "Thanks, bye!")]).difficulty < 0.3
 
 
 def test_a_go_ahead_is_as_hard_as_what_it_goes_on_with():
@@ -57,3 +67,4 @@ def test_a_request_is_read_only():
     for mapping in (request.messages[0], request.tools[0], request.headers):
         with pytest.raises(TypeError):
             mapping["key"] = "value"
+    assert json.loads(json.dumps(request.messages)) == list(copy.deepcopy(request.messages))

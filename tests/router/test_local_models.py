@@ -4,13 +4,11 @@ import json
 import os
 import signal
 
-import openai
 import psutil
 import pytest
 
-from tests.support.processes import Server, chat, eventually, run
+from tests.support.processes import CHAT, Server, chat, eventually, run
 
-CHAT = "/v1/chat/completions"
 HARD = "Prove that the square root of 2 is irrational."
 
 
@@ -77,17 +75,48 @@ def test_the_log_holds_no_prompt(gateway):
     assert "secret" not in gateway.output
 
 
-def test_a_killed_worker_is_an_error_to_its_stream_and_is_started_again(endless):
-    with Server("serve", "--small", endless, "--large", endless) as gateway:
-        stream = gateway.openai.chat.completions.create(**chat(), stream=True)
-        next(stream)
-        gateway.children[0].kill()
-        with pytest.raises(openai.APIError, match="before the answer was complete"):
-            list(stream)
-        eventually(lambda: gateway.call(CHAT, chat(max_tokens=1)).status == 200)
+def test_a_stream_goes_on_with_the_same_text_after_its_worker_is_killed(endless, tmp_path):
+    (tmp_path / "o.toml").write_text(f'[models.m]\npath = "{endless}"\ntimeout = {{ stall = 1 }}')
+    with Server("serve", "-c", tmp_path / "o.toml") as gateway:
+        for options in ({"seed": 5, "logprobs": True}, {}):
+            request = chat(
+                model="m", max_tokens=4000, stream=True, stream_options={"include_usage": True}, **options
+            )
+            stream = gateway.openai.chat.completions.create(**request)
+            chunks = [next(stream) for _ in range(20)]
+            gateway.children[0].kill()
+            *chunks, last = [*chunks, *stream]
+            assert (last.usage.completion_tokens, len({chunk.id for chunk in chunks})) == (4000, 1)
+            if options:
+                whole = gateway.openai.chat.completions.create(
+                    **chat(model="m", max_tokens=4000, **options)
+                ).choices[0]
+                choices = [chunk.choices[0] for chunk in chunks]
+                assert "".join(choice.delta.content or "" for choice in choices) == whole.message.content
+                assert [
+                    t for c in choices if c.logprobs for t in c.logprobs.content
+                ] == whole.logprobs.content
+        assert gateway.metric("outrider_rescues_total") == 2
 
-        gateway.open(CHAT, chat()).close()
+        client = gateway.open(CHAT, chat(model="m"))
+        eventually(lambda: gateway.metric("outrider_kv_blocks_used"))
+        client.close()
         eventually(lambda: gateway.metric("outrider_kv_blocks_used") == 0)
+
+
+def test_a_prompt_that_overflows_one_model_goes_to_a_roomier_one(tiny, endless):
+    with Server("serve", "--small", tiny, "--large", endless) as gateway:
+        reply = gateway.call(CHAT, chat("x" * 600, max_tokens=1))
+        assert (reply.status, reply.headers["x-outrider-model"]) == (200, "large")
+
+
+def test_local_models_answer_every_api(gateway):
+    assert gateway.anthropic.messages.create(**chat(max_tokens=5)).usage.output_tokens == 5
+    assert (
+        gateway.openai.responses.create(model="auto", input="Hi", max_output_tokens=5).usage.output_tokens
+        == 5
+    )
+    assert gateway.openai.completions.create(model="auto", prompt="Hi").usage.completion_tokens == 16
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

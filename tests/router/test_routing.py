@@ -6,15 +6,16 @@ from structlog.testing import capture_logs
 from outrider.engines.wire.errors import ApiError
 from outrider.engines.wire.options import LocalModel
 from outrider.policies import ModelStatus, Request, Route
-from outrider.router.config.schema import Config, RouteConfig
+from outrider.router.config.schema import Config, ModelConfig, RouteConfig
 from outrider.router.routing import Routing
 
-MODELS = {name: LocalModel(path=name) for name in ("small", "large")}
+MODELS = {name: ModelConfig(engine=LocalModel(path=name)) for name in ("small", "large")}
 
 
-def decide(name="auto", request=None, **route):
+def decide(name="auto", request=None, needs=frozenset(), **route):
     routing = Routing(Config(models=MODELS, routes={"auto": RouteConfig(models=list(MODELS), **route)}))
-    return asyncio.run(routing.decide(name, lambda: request or Request.from_text("Hi")))
+    request = request or Request.from_text("Hi", models=dict.fromkeys(MODELS, ModelStatus()))
+    return asyncio.run(routing.decide(name, request, needs))[0]
 
 
 @pytest.fixture
@@ -43,6 +44,11 @@ def test_a_prompt_that_the_chosen_model_cannot_hold_goes_to_one_that_can():
 def test_a_file_may_return_a_name_or_a_route_and_may_be_async(by_file):
     assert by_file("def route(request): return 'large'") == Route("large", "policy json.py")
     assert by_file("async def route(r): return Route('small', reason=r.text)") == Route("small", "Hi")
+
+
+def test_a_file_may_import_its_neighbours(by_file, tmp_path):
+    (tmp_path / "our_choices.py").write_text("BEST = 'large'")
+    assert by_file("from our_choices import BEST\ndef route(request): return BEST").model == "large"
 
 
 def test_a_file_may_refuse(by_file):

@@ -4,7 +4,7 @@ import random
 
 from outrider.engines.local.kernels.choice import choose_kernels
 from outrider.engines.local.kv.pool import Budget
-from outrider.engines.local.loading import Blueprint, Device
+from outrider.engines.local.loading import Blueprint, Builder
 from outrider.engines.local.sequence import Order, Sequence
 from outrider.engines.wire.options import LocalModel
 
@@ -34,10 +34,10 @@ class Answer:
 
 
 class Rig:
-    def __init__(self, path, *, kernels=None, index=None, device=None, **options):
+    def __init__(self, path, *, kernels=None, index=None, builder=None, **options):
         options = LocalModel(path=path, **{"kv_memory": "16MiB"} | options)
-        device = device or Device(kernels or choose_kernels("cpu", 2), Budget(options.kv_bytes))
-        self.served = device.serve("tiny", Blueprint(options), index)
+        builder = builder or Builder(kernels or choose_kernels("cpu", 2), Budget(options.kv_bytes))
+        self.served = builder.serve("tiny", Blueprint(options), index)
         self.engine = self.served.engine
         self.counters = self.engine.counters
         self.pool = self.engine.cache.pool

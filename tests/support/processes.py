@@ -8,11 +8,15 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import anthropic
 import openai
 import psutil
+from openai.lib.streaming.chat import ChatCompletionStreamState
 from prometheus_client.parser import text_string_to_metric_families
 
+CHAT = "/v1/chat/completions"
 OUTRIDER = str(Path(sys.executable).with_name("outrider"))
 
 
@@ -59,6 +63,7 @@ class Server:
             raise
         self.url, self.port = found[1], int(found[2])
         self.openai = openai.OpenAI(base_url=f"{self.url}/v1", api_key="the-client's-key", max_retries=0)
+        self.anthropic = anthropic.Anthropic(base_url=self.url, api_key="the-client's-key", max_retries=0)
         return self
 
     def __exit__(self, *error):
@@ -88,6 +93,16 @@ class Server:
             return Reply(connection.getresponse())
         finally:
             connection.close()
+
+    def streamed(self, model="a", **options):
+        """A streamed chat completion as the SDK adds it up, with `chunks` and `text` added."""
+        state, chunks = ChatCompletionStreamState(), []
+        for chunk in self.openai.chat.completions.create(**chat(model=model, **options), stream=True):
+            state.handle_chunk(chunk)
+            chunks.append(chunk)
+        whole = state.current_completion_snapshot
+        message = whole.choices[0].message
+        return SimpleNamespace(chunks=chunks, message=message, text=message.content, usage=whole.usage)
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.call("/metrics").data.decode())

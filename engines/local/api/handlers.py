@@ -16,8 +16,8 @@ from outrider.engines.local.sequence import Sequence, Update
 from outrider.engines.wire import sse
 from outrider.engines.wire.body import Body
 from outrider.engines.wire.errors import ApiError
+from outrider.engines.wire.exchange import Exchange
 from outrider.engines.wire.models import list_models, unknown_model
-from outrider.engines.wire.server import Exchange
 
 
 class Handlers:
@@ -28,7 +28,7 @@ class Handlers:
 
     async def models(self, exchange: Exchange) -> web.Response:
         facts = {name: {"context": served.about.context} for name, served in self._models.items()}
-        return exchange.json(list_models(exchange.request.path, facts))
+        return exchange.json(list_models(exchange, facts))
 
     async def metrics(self, exchange: Exchange) -> web.Response:
         return exchange.reply(generate_latest(EngineMetrics(self._models)), content_type=CONTENT_TYPE_LATEST)
@@ -57,7 +57,7 @@ class Handlers:
         try:
             if not delivery.stream:
                 return exchange.json(reply.whole([update async for update in _updates(inbox)]))
-            response = await exchange.event_stream()
+            response = await exchange.stream()
             await response.write(reply.opening())
             try:
                 async for update in _updates(inbox):

@@ -59,7 +59,8 @@ class _Message(msgspec.Struct):
     function_call: Any = None
 
 
-class _StreamOptions(msgspec.Struct):
+class _StreamOptions(msgspec.Struct, forbid_unknown_fields=True):
+    include_obfuscation: Literal[False] | None = None
     include_usage: bool | None = None
 
 
@@ -86,7 +87,9 @@ def read_order(body: Body, served: Served) -> Order:
     )
     top_logprobs = body.get("top_logprobs", Annotated[int, Meta(ge=0, le=20)], 0)
     if top_logprobs and not body.get("logprobs", bool):
-        raise ApiError(400, "'top_logprobs' needs 'logprobs' to be true.", param="top_logprobs")
+        raise ApiError(
+            400, "'top_logprobs' needs 'logprobs' to be true.", code="invalid_value", param="top_logprobs"
+        )
     limits = [body.get(key, _Positive) for key in ("max_tokens", "max_completion_tokens")]
     stop = body.get("stop", _Stops, [])
     prompt = _prompt(body, served)
@@ -108,7 +111,9 @@ def _refuse_unsupported(body: Body) -> None:
             message = f"Unknown parameter: {key[:100]!r}. {suggest(key, _HONOURED)}"
             raise ApiError(400, message, code="unknown_parameter", param=key[:100])
         if value not in _NEUTRAL[key]:
-            raise _unsupported(f"'{key}' with this value", key)
+            allowed = _NEUTRAL[key][:1] and _NEUTRAL[key][0]
+            other = f" other than {msgspec.json.encode(allowed).decode()}" if allowed or allowed == 0 else ""
+            raise _unsupported(f"'{key}'{other}", key)
 
 
 def _prompt(body: Body, served: Served) -> list[int]:
@@ -129,12 +134,10 @@ def _plain(message: _Message, number: int) -> dict[str, str]:
     if message.role in ("tool", "function") or message.tool_calls or message.function_call:
         raise _unsupported(f"tool calls or their results, as in {where}", "messages")
     if content is None and message.role != "assistant":
-        raise ApiError(400, f"{where} has no 'content'.", param="messages")
+        raise ApiError(400, f"{where} has no 'content'.", code="invalid_value", param="messages")
     if isinstance(content, list):
         if other := next((part for part in content if part.type != "text" or part.text is None), None):
-            raise _unsupported(
-                f"content of type {other.type[:100]!r} without text, as in {where}", "messages"
-            )
+            raise _unsupported(f"content other than text, and {where} has {other.type[:100]!r}", "messages")
         content = "\n".join(part.text or "" for part in content)
     plain = {"role": "system" if message.role == "developer" else message.role, "content": content or ""}
     return plain | {"name": message.name} if message.name else plain

@@ -15,7 +15,7 @@ class Budget:
         self.size = size
         self.pools: list[BlockPool] = []
         self.clock = count()  # orders idle blocks across pools
-        self.claims: dict[BlockPool, int] = {}  # the arrival number of each pool's request that waits
+        self.claims: dict[BlockPool, tuple[int, int]] = {}  # each pool's waiting request: arrival, bytes
 
     @property
     def used(self) -> int:
@@ -55,10 +55,21 @@ class BlockPool:
         return affordable and self.used + blocks <= self.capacity
 
     def claim(self, blocks: int, arrival: int) -> bool:
-        """has_room for a new request, which may not pass one that has waited longer in another pool."""
-        claims = self._budget.claims
-        claims[self] = arrival
-        return self.has_room(blocks) and min(claims.values()) == arrival
+        """has_room for a new request, which must leave room for those that waited longer in other pools.
+
+        Such a request can count on its own pool's blocks, since nothing newer is admitted there.
+        """
+        budget, size = self._budget, blocks * self.block_bytes
+        budget.claims[self] = arrival, size
+        return self.has_room(blocks) and all(
+            budget.used - pool.used * pool.block_bytes + wanted + size <= budget.size
+            for pool, (since, wanted) in budget.claims.items()
+            if since < arrival
+        )
+
+    @property
+    def is_contended(self) -> bool:
+        return bool(self._budget.claims)
 
     def drop_claim(self) -> None:
         self._budget.claims.pop(self, None)

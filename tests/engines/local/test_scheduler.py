@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from outrider.engines.local.kernels.choice import choose_kernels
 from outrider.engines.local.kv.pool import Budget
-from outrider.engines.local.loading import Device
+from outrider.engines.local.loading import Builder
+from outrider.engines.local.loop import StepLoop
+from tests.support.checkpoints import blurred_copy
 from tests.support.engines import Rig, prompt_of
 
 BLOCK_BYTES = 8192  # of the tiny model with its draft
@@ -118,17 +120,40 @@ def test_another_salt_finds_nothing_cached(tiny):
     ]
 
 
-def test_a_step_that_fails_ends_its_own_requests_only(tiny):
+def test_a_step_that_fails_ends_the_requests_in_it_and_no_others(tiny):
     rig = Rig(tiny, max_running=1)
     broken, fine = rig.add([9999]), rig.add(prompt_of(5))
     rig.drain()
     assert (broken.finish, fine.finish, rig.pool.used) == ("error", "length", 0)
 
 
+def test_steps_that_keep_failing_end_the_worker(tiny):
+    rig = Rig(tiny, max_running=1)
+    for _ in range(3):
+        rig.add([9999])
+    with pytest.raises(IndexError):
+        rig.drain()
+
+
+@pytest.mark.parametrize("weights", ["int8", "bf16"])
+def test_damaged_weights_give_an_error_and_no_answer(tiny, tmp_path, weights):
+    answer = Rig(blurred_copy(tiny, tmp_path, noise=torch.nan), weights=weights).ask(prompt_of(5))
+    assert (answer.finish, answer.ids) == ("error", [])
+
+
+def test_models_take_turns_by_the_time_that_they_use(tiny):
+    dear, cheap = Rig(tiny, speculate="off"), Rig(tiny, speculate="off")
+    answers = [rig.add(prompt_of(5), 400) for rig in (dear, cheap)]
+    loop = StepLoop([dear.engine, cheap.engine], clock=lambda: 4 * len(answers[0].ids) + len(answers[1].ids))
+    for _ in range(100):
+        loop.take_turn()
+    assert [len(answer.ids) for answer in answers] == [20, 80]
+
+
 def test_two_models_borrow_from_one_budget_and_both_finish(tiny, tiny_draft):
     size = 10 * BLOCK_BYTES
-    device = Device(choose_kernels("cpu", 2), budget := Budget(size))
-    rigs = [Rig(tiny, draft=draft, device=device, kv_memory=size) for draft in (tiny_draft, None)]
+    builder = Builder(choose_kernels("cpu", 2), budget := Budget(size))
+    rigs = [Rig(tiny, draft=draft, builder=builder, kv_memory=size) for draft in (tiny_draft, None)]
     answers = [rig.add(prompt_of(60, n), 80) for n in range(3) for rig in rigs]
     while any(rig.engine.load for rig in rigs):
         assert any([rig.step() for rig in rigs])  # noqa: C419

@@ -19,8 +19,8 @@ def read(tmp_path):
 def test_paths_are_relative_to_the_file(read, tmp_path):
     (tmp_path / "owner/small").mkdir(parents=True)
     config = read(ROUTE + 'policy = "mine.py"')
-    assert config.models["small"].path == str(tmp_path / "owner/small")
-    assert config.models["large"].path == "owner/large"
+    assert config.models["small"].engine.path == str(tmp_path / "owner/small")
+    assert config.models["large"].engine.path == "owner/large"
     assert config.routes["auto"].policy == str(tmp_path / "mine.py")
 
 
@@ -42,7 +42,7 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
         ("[models", "is not valid TOML"),
         ("[model.small]", "unknown key model. Did you mean 'models'?"),
         ("models = 3", "models must be a table"),
-        ("[models.small]", "models.small.path is missing"),
+        ("[models.small]", "models.small needs one of path"),
         ('[models."a b"]', "needs a name of ASCII"),
         ('[models.small]\npath = "./nowhere"', "models.small.path: there is no folder"),
         (MODELS + 'darft = "a/b"', "unknown key models.large.darft. Did you mean 'draft'?"),
@@ -52,6 +52,19 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
         (MODELS + 'draft = "${UNSET}"', "models.large.draft reads the environment variable UNSET"),
         (ROUTE.replace('"small", ', ""), "routes.auto.models cannot be ['large']. Write a list of 2 or more"),
         (ROUTE.replace('"large"]', '"lage"]'), "routes.auto.models names 'lage', which is no model. Did you"),
+        (MODELS + 'url = "http://a"', "models.large needs one of path"),
+        (MODELS + 'api_key = "k"', "models.large.api_key does not apply to a model with a path"),
+        (MODELS + 'fallback = ["smal"]', "models.large.fallback names 'smal', which is no model"),
+        (MODELS + "timeout = { stal = 1 }", "unknown key models.large.timeout.stal. Did you mean 'stall'?"),
+        (MODELS + "price = { input = -1 }", "models.large.price.input cannot be -1"),
+        (MODELS + '[server]\npassthrough = "small"', "server.passthrough names a local model"),
+        (MODELS + '[server]\nhost = "http://localhost"', "server.host is 'http://localhost'"),
+        ('[models.qwen2.5]\npath = "a/b"', 'needs quotes: [models."qwen2.5"]'),
+        ('[models.a]\npath = "~nobody-at-all/m"', "there is no folder"),
+        ('[models.a]\nurl = "api.openai.com"', "models.a.url is not an HTTP address"),
+        ('[models.a]\nurl = "http://a/v1/chat/completions"', "write the base URL"),
+        ('[models.a]\nurl = "http://a"\nca_file = "none.pem"', "models.a.ca_file: cannot read"),
+        ('[models.a]\nurl = "http://a"\nfeatures = ["tool"]', "models.a.features cannot be"),
         (ROUTE.replace("auto", "small"), "routes.small has the same name as models.small"),
         (ROUTE + 'policy = "dificulty"', "Did you mean 'difficulty'?"),
     ],

@@ -74,10 +74,16 @@ class NativeAttention:
     def __init__(self, isa: int, cache: torch.Tensor, rotary: torch.Tensor, heads: int) -> None:
         self._tensors = cache, rotary  # the kernel holds only addresses
         width, kv_heads, head_size = cache.element_size(), cache.shape[2], cache.shape[-1] // BLOCK
+        self._qkv_bytes, self._out_bytes = 4 * (heads + 2 * kv_heads) * head_size, 4 * heads * head_size
         fixed = (cache.stride(0) * width, rotary.data_ptr(), width, heads, kv_heads, head_size)
         self._layers = [
             partial(_native.attention, isa, layer.data_ptr(), *fixed) for layer in cache.unbind(1)
         ]
 
     def __call__(self, layer: int, batch: Batch, qkv: torch.Tensor, out: torch.Tensor) -> None:
+        if (qkv.nbytes, out.nbytes) != (
+            self._qkv_bytes * len(batch.tokens),
+            self._out_bytes * len(batch.tokens),
+        ):
+            raise ValueError(f"cannot attend from {qkv.shape} into {out.shape}")
         self._layers[layer](batch.table.data_ptr(), len(batch.spans), qkv.data_ptr(), out.data_ptr())

@@ -5,9 +5,7 @@ import socket
 import openai
 import pytest
 
-from tests.support.processes import Server, chat, eventually, run
-
-CHAT = "/v1/chat/completions"
+from tests.support.processes import CHAT, Server, chat, eventually, run
 
 
 @pytest.fixture(scope="module")

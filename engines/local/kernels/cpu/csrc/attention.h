@@ -28,7 +28,7 @@ INLINE const float *head_of(const Attention *job, int row, int head) {
 /* Bytes of one head's keys in one block. Its values follow them. */
 INLINE size_t keys_bytes(const Attention *job) { return (size_t)BLOCK * job->head_size * job->format; }
 
-INLINE uint8_t *keys_of(const Attention *job, const Span *span, int kv_head, int position) {
+INLINE uint8_t *keys_of(const Attention *job, const SpanHead *span, int kv_head, int position) {
     size_t block = job->table[span->blocks + position / BLOCK];
     return job->cache + block * job->block_stride + kv_head * 2 * keys_bytes(job);
 }
@@ -43,7 +43,7 @@ INLINE void narrow(const float *from, int count, int format, uint8_t *to, int st
 
 static void store_head(const void *untyped, int item, int thread) {
     const Attention *job = untyped;
-    const Span *span = (const Span *)job->table + item / job->kv_heads;
+    const SpanHead *span = (const SpanHead *)job->table + item / job->kv_heads;
     const int kv_head = item % job->kv_heads, size = job->head_size, format = job->format;
     for (int r = 0; r < span->rows; r++) {
         int row = span->first_row + r, position = span->start + r, slot = position % BLOCK;
@@ -73,7 +73,7 @@ typedef struct {
     int tokens;
 } Chunk;
 
-INLINE Chunk find_chunk(const Attention *job, const Span *span, int kv_head, int start, int end) {
+INLINE Chunk find_chunk(const Attention *job, const SpanHead *span, int kv_head, int start, int end) {
     Chunk chunk = {.tokens = MIN(CHUNK, end - start)};
     for (int b = 0, at = start; b < CHUNK / BLOCK; b++, at += BLOCK) {
         chunk.keys[b] = keys_of(job, span, kv_head, MIN(at, end - 1)); /* past the end, masked later */
@@ -164,7 +164,7 @@ INLINE void weigh(AttentionScratch *s, int query, int visible, int width) {
 static void attend(const void *untyped, int index, int thread) {
     const Attention *job = untyped;
     const AttentionItem item = job->items[index];
-    const Span *span = (const Span *)job->table + item.span;
+    const SpanHead *span = (const SpanHead *)job->table + item.span;
     AttentionScratch *s = job->scratch + thread;
     const int size = job->head_size, width = (size + STRIP - 1) / STRIP * STRIP;
     const int sharing = job->heads / job->kv_heads;

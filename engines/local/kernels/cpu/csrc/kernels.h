@@ -58,7 +58,7 @@ typedef struct {
 
 typedef struct {
     int32_t first_row, rows, start, blocks;
-} Span;
+} SpanHead;
 
 typedef struct {
     _Alignas(64) float wide[CHUNK * MAX_HEAD]; /* a chunk's keys, then its values, as float32 */
@@ -75,7 +75,7 @@ typedef struct {
     size_t block_stride;
     const float *rotary;
     int format, heads, kv_heads, head_size;
-    const int32_t *table; /* Span[spans], then block ids */
+    const int32_t *table; /* SpanHead[spans], then block ids */
     int spans;
     const float *qkv;
     float *out;

@@ -1,5 +1,5 @@
 /* The Python face of the kernels. Tensors arrive as addresses; the callers in cpu/native.py and
- * draft/verify/cpu.py check their shapes. _native.pyi names the arguments. */
+ * draft/verify/cpu.py check their sizes. _native.pyi names the arguments. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 #include <pthread.h>
@@ -114,7 +114,7 @@ static PyObject *linear(PyObject *self, PyObject *args) {
 
 static int drive_attention(const Kernels *kernels, void *untyped) {
     Attention *job = untyped;
-    const Span *spans = (const Span *)job->table;
+    const SpanHead *spans = (const SpanHead *)job->table;
     const int sharing = job->heads / job->kv_heads;
     size_t rows = 0, count = 0;
     for (int s = 0; s < job->spans; s++) rows += spans[s].rows;

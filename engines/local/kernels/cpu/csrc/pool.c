@@ -1,6 +1,6 @@
 /* A draft step is hundreds of jobs of microseconds each, so helpers spin between jobs and sleep
  * only when the engine is idle. Each thread walks its own run of items, which keeps its reads
- * sequential, and then takes from the others, so a thread that lost its core delays nobody. */
+ * sequential, and then takes from the others, so a thread that lost its core holds up one item at most. */
 #include "pool.h"
 
 #include <pthread.h>

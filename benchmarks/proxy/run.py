@@ -1,0 +1,115 @@
+"""The gateway's own cost, on one core, beside a bare proxy and any peers. It needs Linux.
+
+It starts the mock upstream at http://127.0.0.1:9100/v1, the bare proxy, and Outrider with routing,
+metrics and logs on. Start each peer yourself, under `taskset -c 0`, with that upstream behind the model
+name "auto". The mock and the load share core 1.
+"""
+
+import argparse
+import asyncio
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from unittest.mock import EVENTS
+
+import psutil
+import uvloop
+from load import Target, drive, hold_streams
+
+HERE = Path(__file__).parent
+MOCK, BARE, OUTRIDER = 9100, 9101, 9102
+UPSTREAM = f"http://127.0.0.1:{MOCK}/v1"
+
+
+def start(stack: ExitStack, core: int, port: int, *command: object) -> tuple[psutil.Process, float]:
+    """The process, and the seconds until it answered a request."""
+    log, began = stack.enter_context(tempfile.TemporaryFile()), time.perf_counter()  # noqa: SIM115
+    process = subprocess.Popen(["taskset", "-c", str(core), *map(str, command)], stdout=log, stderr=log)
+    stack.callback(process.wait)
+    stack.callback(process.terminate)
+    while process.poll() is None:
+        try:
+            uvloop.run(drive(Target(f"http://127.0.0.1:{port}/v1"), "Answer", 1000, 1, 0.001))
+            return psutil.Process(process.pid), time.perf_counter() - began
+        except OSError:
+            time.sleep(0.01)
+    sys.exit(f"{command} did not start")
+
+
+def compare(targets: dict[str, Target], seconds: float, repeats: int) -> None:
+    measures: dict[str, tuple[tuple[str, int, int], Callable[[float, list[float]], float]]] = {
+        "1 kB, requests/s": (("Answer", 1000, 32), lambda rate, _: rate),
+        "1 kB, median ms at one connection": (
+            ("Answer", 1000, 1),
+            lambda _, times: 1000 * statistics.median(times),
+        ),
+        "100 kB, requests/s": (("Answer", 100_000, 32), lambda rate, _: rate),
+        "streamed events/s": (("Stream", 1000, 32), lambda rate, _: rate * EVENTS),
+    }
+    print(f"| | {' | '.join(targets)} |\n|---|{'---|' * len(targets)}")
+    for title, (load, figure) in measures.items():
+        rounds = [
+            [figure(*uvloop.run(drive(t, *load, seconds))) for t in targets.values()]
+            for _ in range(repeats + 1)
+        ]
+        rounds = rounds[1:]  # the first warms up
+        cells = [
+            f"{statistics.median(r[n] for r in rounds):.6g} ({statistics.median(r[0] / r[n] for r in rounds):.2f}×)"
+            for n in range(len(targets))
+        ]
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+    print("\nIn brackets: Outrider's figure over that one.")
+
+
+async def churn(target: Target, gateway: psutil.Process, streams: int) -> None:
+    """Opens many streams at once and abandons them, five times over."""
+    for wave in range(1, 6):
+        writers = await hold_streams(target, streams)
+        await asyncio.sleep(2)
+        during = f"{gateway.memory_info().rss / 1e6:.0f} MB and {gateway.num_fds()} files with {streams} open"
+        for writer in writers:
+            writer.transport.abort()
+        began = time.perf_counter()
+        while gateway.num_fds() > 100:
+            await asyncio.sleep(0.01)
+        print(
+            f"wave {wave}: {during}; {gateway.num_fds()} files {time.perf_counter() - began:.2f} s after they left"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peers", nargs="*", metavar="NAME=URL[,HEADER:VALUE…]")
+    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--streams", type=int, default=2000)
+    options = parser.parse_args()
+    targets = {
+        name: Target(f"http://127.0.0.1:{port}/v1") for name, port in (("Outrider", OUTRIDER), ("bare", BARE))
+    }
+    for peer in options.peers:
+        name, (url, *headers) = peer.split("=")[0], peer.split("=", 1)[1].split(",")
+        targets[name] = Target(url, dict(header.split(":", 1) for header in headers))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    os.sched_setaffinity(0, {1})
+    with ExitStack() as stack:
+        start(stack, 1, MOCK, sys.executable, HERE / "mock.py", MOCK)
+        start(stack, 0, BARE, sys.executable, HERE / "bare.py", BARE, UPSTREAM)
+        flags = ("--port", OUTRIDER, "--upstream", UPSTREAM, "--small", "mini", "--large", "maxi")
+        gateway, seconds = start(
+            stack, 0, OUTRIDER, Path(sys.executable).with_name("outrider"), "serve", *flags
+        )
+        print(f"Outrider answered {seconds:.2f} s after it was started\n")
+        compare(targets, options.seconds, options.repeats)
+        uvloop.run(churn(targets["Outrider"], gateway, options.streams))
+
+
+if __name__ == "__main__":
+    main()

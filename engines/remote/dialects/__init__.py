@@ -1,0 +1,1 @@
+"""The APIs that upstreams speak, each translated from and to the chat format."""

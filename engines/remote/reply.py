@@ -1,0 +1,118 @@
+"""Reads an upstream's reply, up to a limit. Whatever is wrong with it becomes a Failure."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+import aiohttp
+import msgspec
+from msgspec import Raw
+
+from outrider.engines.remote.dialects.interface import Dialect
+from outrider.engines.remote.failure import Failure, Kind
+from outrider.engines.wire.apis.interface import Call
+from outrider.engines.wire.chat import Json, Usage
+
+# What reading a reply raises when it has the wrong shape.
+MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+
+_FIELDS = msgspec.json.Decoder(dict[str, Raw])
+_LINGER_SECONDS = 1.0
+_lingering: set[asyncio.Task[None]] = set()  # the event loop keeps no hold on a task
+
+
+class Reply:
+    """Use it in `with`: leaving early closes the connection, which stops the upstream's work."""
+
+    def __init__(
+        self, response: aiohttp.ClientResponse, limit: int, redact: Callable[[bytes], bytes]
+    ) -> None:
+        self.response = response
+        self.redact = redact
+        self._limit = limit
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *more: object) -> None:
+        if error or self.response.content.is_eof():
+            self.response.close()
+        else:  # only its last bytes are due, and reading them keeps the connection for the next call
+            _lingering.add(task := asyncio.create_task(self._linger()))
+            task.add_done_callback(_lingering.discard)
+
+    async def _linger(self) -> None:
+        with suppress(Failure, TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while await self.read():
+                    pass
+        self.response.close()
+
+    async def read(self) -> bytes:
+        """The next piece, or nothing at the end."""
+        try:
+            return await self.response.content.readany()
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError):
+            raise cut_off() from None
+
+    async def data(self) -> bytes:
+        pieces, size = [], 0
+        while not self.response.content.at_eof():
+            pieces.append(await self.read())
+            self.check_size(size := size + len(pieces[-1]))
+        return b"".join(pieces)
+
+    def check_size(self, size: int) -> None:
+        if size > self._limit:
+            raise Failure(Kind.UNUSABLE, f"its reply is over the limit of {self._limit} bytes")
+
+
+class ModelReply(Reply):
+    """The reply to a call that the gateway understands."""
+
+    def __init__(
+        self,
+        response: aiohttp.ClientResponse,
+        limit: int,
+        redact: Callable[[bytes], bytes],
+        call: Call,
+        dialect: Dialect,
+    ) -> None:
+        super().__init__(response, limit, redact)
+        self.dialect = dialect
+        self.native = dialect.path == call.api.path
+        self._readable = dialect.path.startswith("messages") == call.api.path.startswith("messages")
+
+    async def whole(self) -> tuple[bytes, Json | None]:
+        """Its bytes, once they are known to hold an answer, and its usage in the chat form."""
+        data = await self.data()
+        try:
+            fields = _FIELDS.decode(data)
+            if fields.get(self.dialect.proof, _NULL) == _NULL or fields.get("error", _NULL) != _NULL:
+                raise self.failure(data)
+            usage = msgspec.json.decode(fields.get("usage", _NULL))
+            return data, checked(self.dialect.usage(usage)) if usage else None
+        except MALFORMED as error:
+            raise malformed(error) from None
+
+    def failure(self, data: bytes) -> Failure:
+        status, headers = self.response.status, self.response.headers
+        return Failure.of_reply(status, self.redact(data), headers, readable=self._readable)
+
+
+def cut_off() -> Failure:
+    return Failure(Kind.FAULT, "it stopped before the answer was complete")
+
+
+def malformed(error: BaseException) -> Failure:
+    return Failure(Kind.FAULT, f"its reply is malformed: {type(error).__name__}: {str(error)[:200]}")
+
+
+def checked(usage: Json) -> Json:
+    """Raises now if the usage has the wrong shape."""
+    Usage.of(usage)
+    return usage
+
+
+_NULL = Raw(b"null")

@@ -1,0 +1,1 @@
+"""Gets a request its answer: retries, fallbacks, and rescue in mid-stream."""

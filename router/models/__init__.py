@@ -1,0 +1,1 @@
+"""The models behind the gateway: their replicas, and how those are doing."""
