@@ -58,9 +58,8 @@ def main() -> None:
     trace = [json.loads(line) for line in options.trace.read_bytes().splitlines()]
     names = [f"replica-{n}" for n in range(options.replicas)]
     turns = cycle(names)
-    print(
-        "| | Prefix hits | Busiest replica's requests, over the mean | Its open requests, over the mean |\n|---|---|---|---|"
-    )
+    print("| | Prefix hits | Most requests, over the mean | Most open at once, over the mean |")
+    print("|---|---|---|---|")
     print(f"| Outrider | {replay(trace, names, options.blocks, Affinity().pick)} |")
     print(f"| Round-robin | {replay(trace, names, options.blocks, lambda *_: next(turns))} |")
     print(f"| One cache | {replay(trace, ['all'], options.blocks * len(names), lambda *_: 'all')} |")

@@ -1,5 +1,6 @@
 """One serving process of the gateway. The first also starts the others: see `serve`."""
 
+import gc
 import socket
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -44,4 +45,11 @@ async def serving(post: Post, routing: Routing, listener: socket.socket) -> Asyn
         limits = Limits(config.server.body_bytes, config.server.header_timeout)
         server = Server(Gateway(config, routing, models, telemetry).site(), listener, limits)
         await stack.enter_async_context(server)
+        _calm_the_collector()
         yield Process(server, [model for model in models.values() if isinstance(model, WorkerModel)])
+
+
+def _calm_the_collector() -> None:
+    """By default it runs every few requests, and finds nothing: their objects are freed as they end."""
+    gc.freeze()
+    gc.set_threshold(20_000)

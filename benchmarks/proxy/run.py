@@ -17,11 +17,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from unittest.mock import EVENTS
 
 import psutil
 import uvloop
 from load import Target, drive, hold_streams
+from upstream import EVENTS
 
 HERE = Path(__file__).parent
 MOCK, BARE, OUTRIDER = 9100, 9101, 9102
@@ -60,10 +60,9 @@ def compare(targets: dict[str, Target], seconds: float, repeats: int) -> None:
             for _ in range(repeats + 1)
         ]
         rounds = rounds[1:]  # the first warms up
-        cells = [
-            f"{statistics.median(r[n] for r in rounds):.6g} ({statistics.median(r[0] / r[n] for r in rounds):.2f}×)"
-            for n in range(len(targets))
-        ]
+        figures = [statistics.median(r[n] for r in rounds) for n in range(len(targets))]
+        ratios = [statistics.median(r[0] / r[n] for r in rounds) for n in range(len(targets))]
+        cells = [f"{figure:.6g} ({ratio:.2f}×)" for figure, ratio in zip(figures, ratios, strict=True)]
         print(f"| {title} | {' | '.join(cells)} |", flush=True)
     print("\nIn brackets: Outrider's figure over that one.")
 
@@ -79,9 +78,7 @@ async def churn(target: Target, gateway: psutil.Process, streams: int) -> None:
         began = time.perf_counter()
         while gateway.num_fds() > 100:
             await asyncio.sleep(0.01)
-        print(
-            f"wave {wave}: {during}; {gateway.num_fds()} files {time.perf_counter() - began:.2f} s after they left"
-        )
+        print(f"wave {wave}: {during}; all closed {time.perf_counter() - began:.2f} s after the clients left")
 
 
 def main() -> None:
@@ -100,7 +97,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     os.sched_setaffinity(0, {1})
     with ExitStack() as stack:
-        start(stack, 1, MOCK, sys.executable, HERE / "mock.py", MOCK)
+        start(stack, 1, MOCK, sys.executable, HERE / "upstream.py", MOCK)
         start(stack, 0, BARE, sys.executable, HERE / "bare.py", BARE, UPSTREAM)
         flags = ("--port", OUTRIDER, "--upstream", UPSTREAM, "--small", "mini", "--large", "maxi")
         gateway, seconds = start(

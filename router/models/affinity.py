@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 _FIRST_MARK = 64  # bytes
 _WORTH_FOLLOWING = 1 / 8  # of a prompt. A shorter match is soon cached everywhere.
-_OVERLOAD = 1.25  # times the mean load
+_OVERLOAD = 1.1  # times the mean load
 _SLACK = 2  # requests, so that a few at once are not taken for an overload
 _REMEMBERED = 100_000
 

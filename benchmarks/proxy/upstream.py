@@ -14,9 +14,8 @@ USAGE = {"prompt_tokens": 250, "completion_tokens": EVENTS, "total_tokens": 250 
 
 def event(delta: dict | None, finish: str | None = None, **more: object) -> bytes:
     choices = [] if delta is None else [{"index": 0, "delta": delta, "finish_reason": finish}]
-    return piece(
-        f"data: {json.dumps(HEAD | {'object': 'chat.completion.chunk', 'choices': choices} | more)}\n\n".encode()
-    )
+    fields = HEAD | {"object": "chat.completion.chunk", "choices": choices} | more
+    return piece(f"data: {json.dumps(fields)}\n\n".encode())
 
 
 def piece(data: bytes) -> bytes:
