@@ -31,7 +31,7 @@ WHOLE = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %
 )
 OPENING = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 OPENING += event({"role": "assistant", "content": ""})
-TOKEN = event({"content": " word"})
+TOKENS = [event({"content": f" word{n}"}) for n in range(10)]  # LiteLLM ends a stream that repeats one
 CLOSING = event({}, "stop") + event(None, usage=USAGE) + piece(b"data: [DONE]\n\n") + piece(b"")
 
 
@@ -58,7 +58,7 @@ class Connection(asyncio.Protocol):
     def drip(self, left: int, pause: float) -> None:
         """A write for each token, as a real server makes them."""
         if not self.transport.is_closing():
-            self.transport.write(TOKEN if left else CLOSING)
+            self.transport.write(TOKENS[left % 10] if left else CLOSING)
             if left:
                 asyncio.get_running_loop().call_later(pause, self.drip, left - 1, pause)
 
