@@ -31,13 +31,13 @@ async def pass_through(job: Job, model: Model, data: bytes) -> web.StreamRespons
     try:
         async with Watchdog(model.config.timeout, streamed=False):
             endpoint = min(usable, key=lambda replica: replica.load).endpoint
-            upstream = await endpoint.send(request.method, request.raw_path[4:], data or None, headers)
+            upstream = await endpoint.send(request.method, request.raw_path[4:], data, headers)
             with model.provider.wrap(upstream) as reply:
                 kept = {name: upstream.headers[name] for name in _REPLY_HEADERS if name in upstream.headers}
                 if upstream.status >= 300:
                     return await _relay_error(job, reply, kept)
                 begun = await exchange.stream(upstream.status, kept)
-                while piece := await reply.read():
+                while piece := await upstream.read():
                     await begun.write(piece)
                 job.status = upstream.status
                 return begun

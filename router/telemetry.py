@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from time import perf_counter
 
-import aiohttp
 import structlog
 from aiohttp import web
 from prometheus_client import (
@@ -20,7 +19,8 @@ from prometheus_client.core import Metric, Sample
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.registry import Collector
 
-from outrider.engines.remote.client import open_session
+from outrider.engines.remote.failure import Failure
+from outrider.engines.remote.http.endpoint import WORKER, Endpoint
 from outrider.engines.wire.exchange import Exchange
 from outrider.router.dispatch.job import Job
 
@@ -34,7 +34,7 @@ class Telemetry:
     def __init__(self, peers: Sequence[str]) -> None:
         """`peers` are the sockets of the workers and of the gateway's other processes."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._peers = peers
+        self._peers = [Endpoint("http://peer", WORKER, socket=peer) for peer in peers]
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -83,13 +83,14 @@ class Telemetry:
         return exchange.reply(generate_latest(summed), content_type=CONTENT_TYPE_LATEST)
 
 
-async def _scrape(socket: str) -> str:
+async def _scrape(peer: Endpoint) -> str:
+    """A peer that does not answer is starting, and has counted nothing yet."""
     try:
-        async with asyncio.timeout(_SCRAPE_SECONDS), open_session(socket) as session:
-            response = await session.get("http://peer/metrics", raise_for_status=True)
-            return await response.text()
-    except (aiohttp.ClientError, TimeoutError):
-        return ""  # it is starting, and has counted nothing yet
+        async with asyncio.timeout(_SCRAPE_SECONDS):
+            status, page = await peer.fetch("metrics")
+    except (Failure, TimeoutError):
+        return ""
+    return page.decode() if status == 200 else ""
 
 
 class _Summed(Collector):

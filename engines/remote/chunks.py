@@ -3,8 +3,8 @@
 import msgspec
 
 from outrider.engines.remote.dialects.interface import Prefill
-from outrider.engines.remote.failure import Failure, Kind
-from outrider.engines.remote.reply import MALFORMED, ModelReply, checked, cut_off, malformed
+from outrider.engines.remote.failure import Failure, Kind, cut_off
+from outrider.engines.remote.reply import MALFORMED, ModelReply, checked, malformed
 from outrider.engines.remote.tidy import Tidy
 from outrider.engines.wire import sse
 from outrider.engines.wire.chat import Chunk, Json, as_chunk
@@ -38,7 +38,7 @@ class ChunkStream:
         try:
             if self._reply.response.content_type == "application/json":
                 return await self._read_unstreamed()
-            data = await self._reply.read()
+            data = await self._reply.response.read()
             for payload in self._parser.feed(data or b"\n\n"):
                 if payload.strip() and not self._take(payload, chunks):
                     break

@@ -76,6 +76,10 @@ class Failure(Exception):
         return failure
 
 
+def cut_off() -> Failure:
+    return Failure(Kind.FAULT, "it stopped before the answer was complete")
+
+
 def _kind(status: int, text: str, wait: float | None) -> Kind:
     if status == 429 or (status == 503 and wait is not None):
         return Kind.BUSY

@@ -3,13 +3,13 @@
 import re
 from urllib.parse import quote
 
-import aiohttp
 import msgspec
 
-from outrider.engines.remote.client import Endpoint
 from outrider.engines.remote.dialects import anthropic, openai
 from outrider.engines.remote.dialects.interface import Dialect, Prefill
 from outrider.engines.remote.failure import Failure, Kind
+from outrider.engines.remote.http.endpoint import Endpoint
+from outrider.engines.remote.http.response import Response
 from outrider.engines.remote.reply import ModelReply, Reply
 from outrider.engines.wire.apis.interface import Call
 from outrider.engines.wire.chat import Json
@@ -56,7 +56,7 @@ class Provider:
     def continues(self, call: Call) -> bool:
         return "prefill" in self.features and self._dialect(call).continues
 
-    def wrap(self, response: aiohttp.ClientResponse) -> Reply:
+    def wrap(self, response: Response) -> Reply:
         return Reply(response, self._reply_limit, self._redact)
 
     def _redact(self, data: bytes) -> bytes:

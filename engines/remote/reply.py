@@ -5,12 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
-import aiohttp
 import msgspec
 from msgspec import Raw
 
 from outrider.engines.remote.dialects.interface import Dialect
 from outrider.engines.remote.failure import Failure, Kind
+from outrider.engines.remote.http.response import Response
 from outrider.engines.wire.apis.interface import Call
 from outrider.engines.wire.chat import Json, Usage
 
@@ -25,9 +25,7 @@ _lingering: set[asyncio.Task[None]] = set()  # the event loop keeps no hold on a
 class Reply:
     """Use it in `with`: leaving early closes the connection, which stops the upstream's work."""
 
-    def __init__(
-        self, response: aiohttp.ClientResponse, limit: int, redact: Callable[[bytes], bytes]
-    ) -> None:
+    def __init__(self, response: Response, limit: int, redact: Callable[[bytes], bytes]) -> None:
         self.response = response
         self.redact = redact
         self._limit = limit
@@ -36,7 +34,7 @@ class Reply:
         return self
 
     def __exit__(self, error: object, *more: object) -> None:
-        if error or self.response.content.is_eof():
+        if error or self.response.arrived:
             self.response.close()
         else:  # only its last bytes are due, and reading them keeps the connection for the next call
             _lingering.add(task := asyncio.create_task(self._linger()))
@@ -45,22 +43,15 @@ class Reply:
     async def _linger(self) -> None:
         with suppress(Failure, TimeoutError):
             async with asyncio.timeout(_LINGER_SECONDS):
-                while await self.read():
+                while await self.response.read():
                     pass
         self.response.close()
 
-    async def read(self) -> bytes:
-        """The next piece, or nothing at the end."""
-        try:
-            return await self.response.content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, ConnectionError):
-            raise cut_off() from None
-
     async def data(self) -> bytes:
         pieces, size = [], 0
-        while not self.response.content.at_eof():
-            pieces.append(await self.read())
-            self.check_size(size := size + len(pieces[-1]))
+        while piece := await self.response.read():
+            pieces.append(piece)
+            self.check_size(size := size + len(piece))
         return b"".join(pieces)
 
     def check_size(self, size: int) -> None:
@@ -73,7 +64,7 @@ class ModelReply(Reply):
 
     def __init__(
         self,
-        response: aiohttp.ClientResponse,
+        response: Response,
         limit: int,
         redact: Callable[[bytes], bytes],
         call: Call,
@@ -99,10 +90,6 @@ class ModelReply(Reply):
     def failure(self, data: bytes) -> Failure:
         status, headers = self.response.status, self.response.headers
         return Failure.of_reply(status, self.redact(data), headers, readable=self._readable)
-
-
-def cut_off() -> Failure:
-    return Failure(Kind.FAULT, "it stopped before the answer was complete")
 
 
 def malformed(error: BaseException) -> Failure:

@@ -6,8 +6,8 @@ from typing import Protocol
 import msgspec
 from aiohttp import web
 
-from outrider.engines.remote.client import Endpoint
 from outrider.engines.remote.dialects.interface import Prefill
+from outrider.engines.remote.http.endpoint import Endpoint
 from outrider.engines.remote.reply import MALFORMED, ModelReply, malformed
 from outrider.engines.wire.apis.interface import Call
 from outrider.engines.wire.chat import Json, Usage

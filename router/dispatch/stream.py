@@ -6,9 +6,9 @@ from contextlib import suppress
 from aiohttp import web
 
 from outrider.engines.remote.chunks import ChunkStream
-from outrider.engines.remote.client import Endpoint
 from outrider.engines.remote.dialects.interface import Prefill
 from outrider.engines.remote.failure import Failure, Kind
+from outrider.engines.remote.http.endpoint import Endpoint
 from outrider.engines.remote.reply import MALFORMED, Reply, malformed
 from outrider.engines.wire.apis.interface import Call
 from outrider.engines.wire.chat import Chunk, Json, Usage

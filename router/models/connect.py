@@ -4,43 +4,31 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
-import aiohttp
-
-from outrider.engines.remote.client import Endpoint, open_session
+from outrider.engines.remote.http.endpoint import WORKER, Endpoint
 from outrider.engines.remote.provider import Provider
 from outrider.engines.wire.options import RemoteModel
 from outrider.router.config.schema import Config
 from outrider.router.models.health import Discovery, watch_replicas, watch_worker
 from outrider.router.models.model import Model, WorkerModel
 
-_WORKER = RemoteModel(url="http://worker/v1", features=[])
-
 
 @asynccontextmanager
 async def connect(config: Config, sockets: Mapping[str, str]) -> AsyncIterator[dict[str, Model]]:
     """`sockets` has the worker's address for each local model."""
     async with AsyncExitStack() as stack:
-        shared = await stack.enter_async_context(open_session())
         models: dict[str, Model] = {}
         for name, table in config.models.items():
-            options = table.engine if isinstance(table.engine, RemoteModel) else _WORKER
+            options = table.engine if isinstance(table.engine, RemoteModel) else WORKER
             provider = Provider(name, options, table.max_output, config.server.reply_bytes)
-            if options is _WORKER:
-                session = await stack.enter_async_context(open_session(sockets[name]))
-                models[name] = local = WorkerModel(
-                    name, table, provider, Endpoint(session, options.urls[0], options)
-                )
+            if options is WORKER:
+                endpoint = Endpoint(options.urls[0], options, socket=sockets[name])
+                models[name] = local = WorkerModel(name, table, provider, endpoint)
                 stack.callback(asyncio.create_task(watch_worker(local)).cancel)
                 continue
-            fixed = [] if options.dns else [Endpoint(shared, url, options) for url in options.urls]
+            fixed = [] if options.dns else [Endpoint(url, options) for url in options.urls]
             models[name] = Model(name, table, provider, fixed)
-            discovery = await _discover(models[name], options, shared) if options.dns else None
+            if discovery := Discovery(options) if options.dns else None:
+                await discovery.refresh(models[name])
             if discovery or len(fixed) > 1:
                 stack.callback(asyncio.create_task(watch_replicas(models[name], discovery)).cancel)
         yield models
-
-
-async def _discover(model: Model, options: RemoteModel, session: aiohttp.ClientSession) -> Discovery:
-    discovery = Discovery(options.urls, lambda url, ip: Endpoint(session, url, options, ip))
-    await discovery.refresh(model)
-    return discovery

@@ -2,15 +2,15 @@
 
 import asyncio
 import socket
-from collections.abc import Callable
 from urllib.parse import quote
 
-import aiohttp
+import msgspec
 import structlog
 from yarl import URL
 
-from outrider.engines.remote.client import Endpoint
 from outrider.engines.remote.failure import Failure
+from outrider.engines.remote.http.endpoint import Endpoint
+from outrider.engines.wire.options import RemoteModel
 from outrider.router.models.model import Model, Replica, WorkerModel
 
 log = structlog.get_logger()
@@ -18,7 +18,7 @@ log = structlog.get_logger()
 INTERVAL = 3.0
 _PATIENCE = 5.0
 _WORKER_INTERVAL = 0.1
-_TROUBLE = (Failure, aiohttp.ClientError, TimeoutError)
+_TROUBLE = (Failure, TimeoutError)
 
 
 async def watch_worker(model: WorkerModel) -> None:
@@ -33,11 +33,13 @@ async def watch_worker(model: WorkerModel) -> None:
 
 async def check_worker(model: WorkerModel) -> None:
     try:
-        path = f"models/{quote(model.name, safe='')}"
-        async with asyncio.timeout(_PATIENCE), await model.replica.endpoint.send("GET", path) as response:
-            response.raise_for_status()
-            model.found_up((await response.json())["context"])
+        async with asyncio.timeout(_PATIENCE):
+            status, body = await model.replica.endpoint.fetch(f"models/{quote(model.name, safe='')}")
     except _TROUBLE:
+        status, body = 503, b""
+    if status == 200:
+        model.found_up(msgspec.json.decode(body)["context"])
+    else:
         model.found_down()
 
 
@@ -52,8 +54,9 @@ async def watch_replicas(model: Model, discover: "Discovery | None") -> None:
 async def _check(model: Model, replica: Replica) -> None:
     """Listing the models costs nothing, and any answer short of a server's error shows life."""
     try:
-        async with asyncio.timeout(_PATIENCE), await replica.endpoint.send("GET", "models") as response:
-            up = response.status < 500 or response.status == 501
+        async with asyncio.timeout(_PATIENCE):
+            status, _ = await replica.endpoint.fetch("models")
+        up = status < 500 or status == 501
     except _TROUBLE:
         up = False
     if up != replica.up:
@@ -64,9 +67,9 @@ async def _check(model: Model, replica: Replica) -> None:
 class Discovery:
     """Makes a replica of each address of the URLs' hosts, as a Kubernetes headless service lists them."""
 
-    def __init__(self, urls: list[str], connect: Callable[[str, str], Endpoint]) -> None:
-        self._found: dict[str, list[Endpoint]] = {url: [] for url in urls}
-        self._connect = connect
+    def __init__(self, options: RemoteModel) -> None:
+        self._found: dict[str, list[Endpoint]] = {url: [] for url in options.urls}
+        self._options = options
 
     async def refresh(self, model: Model) -> None:
         for url, known in self._found.items():
@@ -79,7 +82,7 @@ class Discovery:
                 if not known:
                     model.last_fault = f"the name {URL(url).host} does not resolve: {error}"
             else:
-                self._found[url] = [self._connect(url, str(address[0])) for *_, address in found]
+                self._found[url] = [Endpoint(url, self._options, ip=str(address[0])) for *_, address in found]
         endpoints = {each.name: each for found in self._found.values() for each in found}
         if endpoints.keys() != model.replicas.keys():
             log.info("the replicas changed", model=model.name, replicas=sorted(endpoints))

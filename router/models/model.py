@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from outrider.engines.remote.client import Endpoint
+from outrider.engines.remote.http.endpoint import Endpoint
 from outrider.engines.remote.provider import Provider
 from outrider.engines.wire.apis.interface import Call
 from outrider.policies import ModelStatus

@@ -1,7 +1,6 @@
 import asyncio
 import socket
 
-from outrider.engines.remote.client import Endpoint, open_session
 from outrider.engines.wire.options import RemoteModel
 from outrider.router.config.schema import ModelConfig
 from outrider.router.models.affinity import Affinity
@@ -82,11 +81,10 @@ def test_replicas_follow_the_dns_answer_and_outlast_its_failure(monkeypatch):
     async def watch():
         options = RemoteModel(url="http://pods:9/v1", dns=True)
         model, seen = Model("a", ModelConfig(engine=options), None, []), []
-        async with open_session() as session:
-            discovery = Discovery(options.urls, lambda url, ip: Endpoint(session, url, options, ip))
-            while answers:
-                await discovery.refresh(model)
-                seen.append(dict(model.replicas))
+        discovery = Discovery(options)
+        while answers:
+            await discovery.refresh(model)
+            seen.append(dict(model.replicas))
         return seen
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)

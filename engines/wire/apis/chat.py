@@ -27,7 +27,7 @@ class ChatWriter:
         if not chunk.choices:
             self._usage_chunk = fields
             return b""
-        return self._frame(fields | {"usage": None})
+        return self._frame({key: value for key, value in fields.items() if key != "usage"})
 
     def end(self, usage: Json) -> bytes:
         head = self._usage_chunk or {
