@@ -77,6 +77,9 @@ class Gateway:
             return await self._embed_elsewhere(job, call)
         request = Request(call.messages, tools=call.tools, headers=headers, models=self._statuses)
         route, siblings = await self._routing.decide(call.model, request, call.needs)
+        if api is COUNT_TOKENS and not self._models[route.model].provider.speaks(call):
+            job.status = 200
+            return job.exchange.json({"input_tokens": request.tokens})
         chain = chain_for(call, request, route, siblings, self._models)
         plan = Plan(chain, partial(roomier_than, route, siblings, call, self._models))
         moved = "" if chain[0].name == route.model else f"{route.model} cannot take this request; "

@@ -11,7 +11,14 @@ from outrider.router.models.model import Model
 
 # Only these cross, so that neither a client's key and cookies nor the provider's can.
 _REQUEST_HEADERS = ("content-type", "accept", "range", "idempotency-key", "openai-beta", "anthropic-beta")
-_REPLY_HEADERS = ("content-type", "content-disposition", "content-range", "retry-after", "x-should-retry")
+_REPLY_HEADERS = (
+    "content-type",
+    "content-disposition",
+    "content-range",
+    "retry-after",
+    "location",
+    "x-should-retry",
+)
 
 
 async def pass_through(job: Job, model: Model, data: bytes) -> web.StreamResponse:
@@ -27,7 +34,6 @@ async def pass_through(job: Job, model: Model, data: bytes) -> web.StreamRespons
     if not (usable := model.usable()):
         raise ApiError(503, f"{model.name} is not being called, because {model.last_fault}.", retry_after=2)
     headers = {name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers}
-    begun = None
     try:
         async with Watchdog(model.config.timeout, streamed=False):
             endpoint = min(usable, key=lambda replica: replica.load).endpoint
@@ -36,14 +42,12 @@ async def pass_through(job: Job, model: Model, data: bytes) -> web.StreamRespons
                 kept = {name: upstream.headers[name] for name in _REPLY_HEADERS if name in upstream.headers}
                 if upstream.status >= 300:
                     return await _relay_error(job, reply, kept)
-                begun = await exchange.stream(upstream.status, kept)
+                response = await exchange.stream(upstream.status, kept)
                 while piece := await upstream.read():
-                    await begun.write(piece)
+                    await response.write(piece)
                 job.status = upstream.status
-                return begun
+                return response
     except Failure as failure:
-        if begun is not None:
-            exchange.cut()
         raise ApiError(failure.status, f"{model.name}: {failure.message}", code="upstream_failed") from None
 
 

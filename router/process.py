@@ -18,7 +18,7 @@ from outrider.router.routing import Routing
 from outrider.router.telemetry import Telemetry
 
 
-class Post(msgspec.Struct, frozen=True):
+class Setup(msgspec.Struct, frozen=True):
     """All that a process needs to know."""
 
     config: Config
@@ -33,12 +33,12 @@ class Process(msgspec.Struct, frozen=True):
 
 
 @asynccontextmanager
-async def serving(post: Post, routing: Routing, listener: socket.socket) -> AsyncIterator[Process]:
-    config, own = post.config, post.processes[post.number]
-    telemetry = Telemetry([peer for peer in {*post.workers.values(), *post.processes} if peer != own])
+async def serving(setup: Setup, routing: Routing, listener: socket.socket) -> AsyncIterator[Process]:
+    config, own = setup.config, setup.processes[setup.number]
+    telemetry = Telemetry([peer for peer in {*setup.workers.values(), *setup.processes} if peer != own])
     async with AsyncExitStack() as stack:
-        models = await stack.enter_async_context(connect(config, post.workers))
-        if len(post.processes) > 1:
+        models = await stack.enter_async_context(connect(config, setup.workers))
+        if len(setup.processes) > 1:
             await stack.enter_async_context(
                 Server(Site({"GET /metrics": telemetry.own_metrics}), listen_privately(own))
             )

@@ -19,7 +19,7 @@ from outrider.engines.wire.options import LocalModel
 from outrider.engines.wire.server import until_signalled
 from outrider.engines.wire.worker import Brief
 from outrider.router.config.schema import Config
-from outrider.router.process import Post, Process, serving
+from outrider.router.process import Process, Setup, serving
 from outrider.router.routing import Routing
 from outrider.router.supervisor import Supervisor
 
@@ -41,12 +41,12 @@ def run_gateway(config: Config, listener: socket.socket, on_ready: OnReady) -> N
         groups = enumerate(_by_device(config))
         briefs = [Brief(f"{folder}/w{n}", models, config.server.log_level) for n, models in groups]
         sockets = {name: brief.socket for brief in briefs for name in brief.models}
-        post = Post(config, sockets, [f"{folder}/g{n}" for n in range(config.server.processes)])
-        uvloop.run(until_signalled(_serve(post, briefs, routing, listener, draining, on_ready), draining))
+        setup = Setup(config, sockets, [f"{folder}/g{n}" for n in range(config.server.processes)])
+        uvloop.run(until_signalled(_serve(setup, briefs, routing, listener, draining, on_ready), draining))
 
 
 async def _serve(
-    post: Post,
+    setup: Setup,
     briefs: list[Brief],
     routing: Routing,
     listener: socket.socket,
@@ -55,24 +55,24 @@ async def _serve(
 ) -> None:
     workers = [Supervisor("the worker", "outrider.engines.local", msgspec.json.encode(b)) for b in briefs]
     shared = listener.dup()
-    posts = [msgspec.structs.replace(post, number=n) for n in range(1, len(post.processes))]
+    setups = [msgspec.structs.replace(setup, number=n) for n in range(1, len(setup.processes))]
     others = [
         Supervisor(
             "a gateway process", "outrider.router", pickle.dumps((each, shared.fileno())), [shared.fileno()]
         )
-        for each in posts
+        for each in setups
     ]
     try:
-        async with asyncio.TaskGroup() as tasks, serving(post, routing, listener) as process:
+        async with asyncio.TaskGroup() as tasks, serving(setup, routing, listener) as process:
             background = [tasks.create_task(child.run()) for child in (*workers, *others)]
             background.append(
-                tasks.create_task(_announce(post.config, [*workers, *others], process, on_ready))
+                tasks.create_task(_announce(setup.config, [*workers, *others], process, on_ready))
             )
             await draining.wait()
-            log.info("draining", seconds_at_most=post.config.server.drain)
+            log.info("draining", seconds_at_most=setup.config.server.drain)
             shared.close()
             await asyncio.gather(
-                process.server.drain(post.config.server.drain), *(each.retire() for each in others)
+                process.server.drain(setup.config.server.drain), *(each.retire() for each in others)
             )
             for task in background:
                 task.cancel()

@@ -4,13 +4,13 @@ import msgspec
 
 from outrider.engines.remote.dialects.interface import Prefill
 from outrider.engines.remote.failure import Failure, Kind, cut_off
-from outrider.engines.remote.reply import MALFORMED, ModelReply, checked, malformed
+from outrider.engines.remote.reply import BROKEN_OFF, MALFORMED, ModelReply, checked, malformed
 from outrider.engines.remote.tidy import Tidy
 from outrider.engines.wire import sse
+from outrider.engines.wire.body import mend
 from outrider.engines.wire.chat import Chunk, Json, as_chunk
 
 _OBJECT = msgspec.json.Decoder(Json)
-_BROKEN_OFF = ("error", "abort")
 
 
 class ChunkStream:
@@ -22,7 +22,7 @@ class ChunkStream:
         self._parser = sse.SseParser()
         self._reader = reply.dialect.reader(prefill)
         self._tidy = Tidy()
-        self._begun = False
+        self._begun = self._ends_in_usage = False
         self._failure: Failure | None = None
 
     @property
@@ -40,7 +40,7 @@ class ChunkStream:
                 return await self._read_unstreamed()
             data = await self._reply.response.read()
             for payload in self._parser.feed(data or b"\n\n"):
-                if payload.strip() and not self._take(payload, chunks):
+                if payload.strip() and not self._take(mend(payload), chunks):
                     break
             self._reply.check_size(self._parser.unfinished)
             if not data and not self.closed:
@@ -60,6 +60,8 @@ class ChunkStream:
         if event is None or (chunk := self._reader(event)) is None:
             if not self._begun:
                 raise Failure(Kind.FAULT, "its stream ended with no answer")
+            if not (self.finished or (self._choices == 1 and self._ends_in_usage)):
+                raise cut_off()  # some servers close an aborted stream as politely as a whole one
             self.closed = True
             return False
         chunk.native = payload if self._reply.native else None
@@ -67,10 +69,11 @@ class ChunkStream:
         return True
 
     def _note(self, chunk: Chunk) -> Chunk:
-        if any(choice.get("finish_reason") in _BROKEN_OFF for choice in chunk.choices):
+        if any(choice.get("finish_reason") in BROKEN_OFF for choice in chunk.choices):
             raise cut_off()
         self._tidy(chunk)
         self._begun |= chunk.substantive
+        self._ends_in_usage = bool(chunk.fields.get("usage")) and not chunk.substantive
         if usage := chunk.fields.get("usage"):
             self.usage, self.closed = checked(usage), self.finished
         return chunk

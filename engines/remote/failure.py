@@ -29,9 +29,14 @@ _OVERFLOW = re.compile(
     r"|input is too long|context (size|length) .{0,20}exceeded"
     r"|(exceed|longer than|larger than|greater than|overflow).{0,50}"
     r"(context (window|size|length|limit)|max(imum)?[ _](model|input|seq|num\w*( of)?)[ _](len|tokens))"
+    r"|exceeds the maximum allowed length|max_tokens must be at least 1, got -"
+    r"|reduce the length of the messages|tokens exceed the configured limit"
     r"|`?inputs`? tokens \+ `?max_new_tokens`? must be|`?inputs`? must have less than",
     re.IGNORECASE,
 )
+_ACCOUNT = re.compile(
+    r"credit balance is too low|API key not valid"
+)  # Anthropic and Gemini say so with a 400
 _CONTENT = re.compile(
     r"content[_ ](filter|policy|management)|moderation|flagged|ResponsibleAI", re.IGNORECASE
 )
@@ -51,12 +56,12 @@ class Failure(Exception):
         self.message = message
         self.status = status
         self.retry_after: float | None = None
-        self.is_quoted = False  # the message and status are the upstream's own
+        self.from_upstream = False  # the message and status are the upstream's own
         self.code: str | None = None
         self.original: bytes | None = None  # the upstream's error, if the client's SDK can read it
 
     @classmethod
-    def of_reply(cls, status: int, data: bytes, headers: Mapping[str, str], *, readable: bool) -> "Failure":
+    def of_reply(cls, status: int, data: bytes, headers: Mapping[str, str], *, same_shape: bool) -> "Failure":
         """From an error's body, or from an error event or body that came under status 200."""
         text, whole = data[:4000].decode(errors="replace"), _decode(data)
         error = whole["error"] if isinstance(whole.get("error"), dict) else whole
@@ -70,9 +75,11 @@ class Failure(Exception):
         failure = cls(_kind(status, text, wait), message[:1000] or f"status {status}", status)
         if failure.kind in (Kind.REFUSED, Kind.OVERFLOW) and status >= 500:
             failure.status = 400
-        failure.retry_after, failure.is_quoted = wait, True
+        if headers.get("x-should-retry") == "false" and failure.kind in (Kind.BUSY, Kind.FAULT):
+            failure.kind = Kind.UNUSABLE
+        failure.retry_after, failure.from_upstream = wait, True
         failure.code = error["code"] if isinstance(error.get("code"), str) else None
-        failure.original = data if readable and whole else None
+        failure.original = data if same_shape and whole and data.lstrip().startswith(b"{") else None
         return failure
 
 
@@ -85,6 +92,8 @@ def _kind(status: int, text: str, wait: float | None) -> Kind:
         return Kind.BUSY
     if _OVERFLOW.search(text):
         return Kind.OVERFLOW
+    if _ACCOUNT.search(text):
+        return Kind.UNUSABLE
     if _CONTENT.search(text) and status in (403, 502):
         return Kind.REFUSED
     if status >= 500 or status in (408, 409, 424):
@@ -106,6 +115,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         with suppress(KeyError, ValueError):
             if isfinite(seconds := float(headers[name]) * scale):
                 return max(0.0, seconds)
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, ValueError, OverflowError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time())
     return None

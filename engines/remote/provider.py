@@ -1,6 +1,7 @@
 """One model at its upstream: which dialect a call goes in, and with what body."""
 
 import re
+from enum import Flag, auto
 from urllib.parse import quote
 
 import msgspec
@@ -8,11 +9,11 @@ import msgspec
 from outrider.engines.remote.dialects import anthropic, openai
 from outrider.engines.remote.dialects.interface import Dialect, Prefill
 from outrider.engines.remote.failure import Failure, Kind
-from outrider.engines.remote.http.endpoint import Endpoint
+from outrider.engines.remote.http.endpoint import WORKER, Endpoint
 from outrider.engines.remote.http.response import Response
 from outrider.engines.remote.reply import ModelReply, Reply
 from outrider.engines.wire.apis.interface import Call
-from outrider.engines.wire.chat import Json
+from outrider.engines.wire.chat import Json, present
 from outrider.engines.wire.options import RemoteModel
 
 _FEATURE_NAMES = {"json": "a JSON response format"}
@@ -20,11 +21,13 @@ _ANTHROPIC_MAX_TOKENS = 4096  # it insists on a limit
 _SHORTEST_SECRET = 8
 _PLAIN_KEYS = re.compile(r"version|beta|organization|project|content-type|user-agent|host", re.IGNORECASE)
 
-# What some servers refuse, though the client did not ask for it or the translation chose it. The first
-# refusal teaches the provider, which asks again at once.
-_NO_STREAM_OPTIONS = "stream_options"
-_NO_MAX_TOKENS = "max_completion_tokens"
-_NO_COMPLETIONS = "completions"
+
+class _Quirk(Flag):
+    """What some servers refuse, though the client did not ask for it or the translation chose it."""
+
+    NO_STREAM_OPTIONS = auto()
+    NO_MAX_TOKENS = auto()
+    NO_COMPLETIONS = auto()  # this one is not remembered, since a 404 may pass
 
 
 class Provider:
@@ -34,12 +37,15 @@ class Provider:
         self._max_output = max_output
         self._reply_limit = reply_limit
         self._secrets = _secrets(options)
-        self._quirks: set[str] = set()
+        self._quirks = _Quirk(0)
         if options.api == "anthropic":
             spoken = [anthropic.MESSAGES, anthropic.COUNT_TOKENS]
         else:
-            spoken = [openai.CHAT, openai.COMPLETIONS, openai.EMBEDDINGS]
-            spoken += [openai.RESPONSES] * ("responses" in self.features)
+            spoken = (
+                [openai.CHAT] if options is WORKER else [openai.CHAT, openai.COMPLETIONS, openai.EMBEDDINGS]
+            )
+            if "responses" in self.features:
+                spoken.append(openai.RESPONSES)
         self._usual = spoken[0]
         self._spoken = {dialect.path: dialect for dialect in spoken}
 
@@ -48,13 +54,11 @@ class Provider:
 
     def lacks(self, call: Call) -> list[str]:
         """What the call asks for that this model cannot take."""
-        if call.api.path == anthropic.COUNT_TOKENS.path:  # the gateway can always estimate
-            return []
         lacks = [_FEATURE_NAMES.get(feature, feature) for feature in sorted(call.needs - self.features)]
         return lacks if self.speaks(call) else lacks + call.lost + self._usual.cannot(call)
 
     def continues(self, call: Call) -> bool:
-        return "prefill" in self.features and self._dialect(call).continues
+        return "prefill" in self.features and self._spoken.get(call.api.path, self._usual).continues
 
     def wrap(self, response: Response) -> Reply:
         return Reply(response, self._reply_limit, self._redact)
@@ -67,56 +71,71 @@ class Provider:
     async def open(
         self, endpoint: Endpoint, call: Call, extras: Json, prefill: Prefill | None = None
     ) -> ModelReply:
-        """A reply that has a status of success. `extras` are added where the request has no such field."""
+        """A reply that has a status of success. `extras` replace the request's fields, and None removes one.
+
+        A refusal that shows a quirk is asked again at once. The quirk is remembered if that helps.
+        """
+        quirks = self._quirks
         while True:
-            dialect = self._dialect(call)
-            fields = self._fields(dialect, call, extras, prefill)
-            headers = {"content-type": "application/json"}
-            if (
-                beta := "anthropic-beta" if dialect.path.startswith("messages") else "openai-beta"
-            ) in call.headers:
-                headers[beta] = call.headers[beta]
+            dialect = (
+                self._usual
+                if _Quirk.NO_COMPLETIONS in quirks
+                else self._spoken.get(call.api.path, self._usual)
+            )
+            fields = self._fields(dialect, call, extras, prefill, quirks)
+            beta = "anthropic-beta" if dialect.anthropic else "openai-beta"
+            headers = {"content-type": "application/json"} | present({beta: call.headers.get(beta)})
             response = await endpoint.send("POST", dialect.path, msgspec.json.encode(fields), headers)
             reply = ModelReply(response, self._reply_limit, self._redact, call, dialect)
             if response.status < 300:
+                self._quirks |= quirks & ~_Quirk.NO_COMPLETIONS
                 return reply
             with reply:
                 failure = reply.failure(await reply.data())
-            if not self._learn(failure, dialect, call, fields):
+            if (quirk := _quirk_shown(failure, dialect, call)) in quirks:
                 raise failure
+            quirks |= quirk
 
-    def _dialect(self, call: Call) -> Dialect:
-        if call.api.path == "completions" and _NO_COMPLETIONS in self._quirks and not call.lost:
-            return self._usual
-        return self._spoken.get(call.api.path, self._usual)
-
-    def _fields(self, dialect: Dialect, call: Call, extras: Json, prefill: Prefill | None) -> Json:
-        fields = dialect.request(call, prefill)
+    def _fields(
+        self, dialect: Dialect, call: Call, extras: Json, prefill: Prefill | None, quirks: _Quirk
+    ) -> Json:
+        fields, translated = dialect.request(call, prefill), call.api.path != dialect.path
         fields["model"] = self.name
         for key, value in extras.items():
-            if fields.get(key, _NULL) == _NULL:
-                fields[key] = value
-        if dialect is anthropic.MESSAGES and call.api.path != dialect.path:
-            fields.setdefault("max_tokens", self._max_output or _ANTHROPIC_MAX_TOKENS)
-        if _NO_STREAM_OPTIONS in self._quirks:
+            fields.pop(key, None) if value is None else fields.update({key: value})
+        if dialect is openai.CHAT and (
+            prefill or (translated and "prefill" in self.features and call.ends_in_prefill)
+        ):
+            fields |= openai.CONTINUE
+        if dialect is anthropic.MESSAGES and translated:
+            thinking = call.chat.get("thinking", Json, {}).get("budget_tokens")
+            roomy = _ANTHROPIC_MAX_TOKENS + (thinking if isinstance(thinking, int) else 0)
+            fields.setdefault("max_tokens", self._max_output or roomy)
+        if quirks and _Quirk.NO_STREAM_OPTIONS in quirks:
             fields.pop("stream_options", None)
-        if _NO_MAX_TOKENS in self._quirks and call.api.path != dialect.path and "max_tokens" in fields:
+        if (
+            quirks
+            and _Quirk.NO_MAX_TOKENS in quirks
+            and "max_tokens" in fields
+            and _limit_is_ours(dialect, call)
+        ):
             fields["max_completion_tokens"] = fields.pop("max_tokens")
         return fields
 
-    def _learn(self, failure: Failure, dialect: Dialect, call: Call, fields: Json) -> bool:
-        known = len(self._quirks)
-        if failure.kind is Kind.REFUSED:
-            if (
-                "stream_options" in failure.message
-                and "stream_options" in fields.keys() - call.body.fields.keys()
-            ):
-                self._quirks.add(_NO_STREAM_OPTIONS)
-            if "'max_completion_tokens' instead" in failure.message and call.api.path != dialect.path:
-                self._quirks.add(_NO_MAX_TOKENS)
-        elif failure.status in (404, 405) and dialect is openai.COMPLETIONS and not call.lost:
-            self._quirks.add(_NO_COMPLETIONS)
-        return len(self._quirks) > known
+
+def _quirk_shown(failure: Failure, dialect: Dialect, call: Call) -> _Quirk:
+    if failure.status in (404, 405) and dialect is openai.COMPLETIONS and not call.lost:
+        return _Quirk.NO_COMPLETIONS
+    if failure.kind is not Kind.REFUSED:
+        return _Quirk(0)
+    if "'max_completion_tokens' instead" in failure.message and _limit_is_ours(dialect, call):
+        return _Quirk.NO_MAX_TOKENS
+    ours = call.stream and "stream_options" not in call.body.fields
+    return _Quirk.NO_STREAM_OPTIONS if ours and "stream_options" in failure.message else _Quirk(0)
+
+
+def _limit_is_ours(dialect: Dialect, call: Call) -> bool:
+    return dialect is openai.CHAT and not (call.api.path == dialect.path and "max_tokens" in call.body.fields)
 
 
 def _secrets(options: RemoteModel) -> list[bytes]:
@@ -128,6 +147,3 @@ def _secrets(options: RemoteModel) -> list[bytes]:
     secrets = [word for word in words if len(word) >= _SHORTEST_SECRET]
     forms = {form for s in secrets for form in (s, quote(s, safe=""), s.replace("/", "\\/"))}
     return sorted((form.encode() for form in forms), key=len, reverse=True)
-
-
-_NULL = msgspec.Raw(b"null")

@@ -9,14 +9,22 @@ import msgspec
 from msgspec import Raw
 
 from outrider.engines.remote.dialects.interface import Dialect
-from outrider.engines.remote.failure import Failure, Kind
+from outrider.engines.remote.failure import Failure, Kind, cut_off
 from outrider.engines.remote.http.response import Response
 from outrider.engines.wire.apis.interface import Call
+from outrider.engines.wire.body import NULL, mend
 from outrider.engines.wire.chat import Json, Usage
 
 # What reading a reply raises when it has the wrong shape.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+BROKEN_OFF = ("error", "abort")  # finish reasons
 
+
+class _End(msgspec.Struct):
+    finish_reason: str | None = None
+
+
+_ENDS = msgspec.json.Decoder(list[_End])
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 _LINGER_SECONDS = 1.0
 _lingering: set[asyncio.Task[None]] = set()  # the event loop keeps no hold on a task
@@ -73,23 +81,27 @@ class ModelReply(Reply):
         super().__init__(response, limit, redact)
         self.dialect = dialect
         self.native = dialect.path == call.api.path
-        self._readable = dialect.path.startswith("messages") == call.api.path.startswith("messages")
+        self._same_errors = dialect.anthropic == call.api.anthropic
 
     async def whole(self) -> tuple[bytes, Json | None]:
         """Its bytes, once they are known to hold an answer, and its usage in the chat form."""
-        data = await self.data()
+        data = mend(await self.data())
         try:
             fields = _FIELDS.decode(data)
-            if fields.get(self.dialect.proof, _NULL) == _NULL or fields.get("error", _NULL) != _NULL:
+            if fields.get(self.dialect.answer_key, NULL) == NULL or fields.get("error", NULL) != NULL:
                 raise self.failure(data)
-            usage = msgspec.json.decode(fields.get("usage", _NULL))
+            if "choices" in fields:
+                ends = [choice.finish_reason for choice in _ENDS.decode(fields["choices"])]
+                if not ends or any(end in BROKEN_OFF for end in ends):
+                    raise cut_off()
+            usage = msgspec.json.decode(fields.get("usage", NULL))
             return data, checked(self.dialect.usage(usage)) if usage else None
         except MALFORMED as error:
             raise malformed(error) from None
 
     def failure(self, data: bytes) -> Failure:
         status, headers = self.response.status, self.response.headers
-        return Failure.of_reply(status, self.redact(data), headers, readable=self._readable)
+        return Failure.of_reply(status, self.redact(data), headers, same_shape=self._same_errors)
 
 
 def malformed(error: BaseException) -> Failure:
@@ -98,8 +110,6 @@ def malformed(error: BaseException) -> Failure:
 
 def checked(usage: Json) -> Json:
     """Raises now if the usage has the wrong shape."""
-    Usage.of(usage)
+    if not all(0 <= count < 2**32 for count in msgspec.structs.astuple(Usage.of(usage))):
+        raise ValueError("a count of tokens is out of range")
     return usage
-
-
-_NULL = Raw(b"null")

@@ -3,6 +3,10 @@
 It concatenates every string, so a role, an id or a name that comes twice would be doubled.
 """
 
+from collections import defaultdict
+
+import msgspec
+
 from outrider.engines.wire.chat import TEXT_FIELDS, Chunk, Json
 
 _KNOWN = {"role", "tool_calls", *TEXT_FIELDS}
@@ -12,7 +16,7 @@ class Tidy:
     def __init__(self) -> None:
         self.finished: set[int] = set()  # choices
         self._roles: set[int] = set()
-        self._calls: dict[int, dict[int, Json]] = {}  # the id and name of each choice's calls
+        self._calls: defaultdict[int, _Calls] = defaultdict(_Calls)
 
     def __call__(self, chunk: Chunk) -> None:
         """Also marks the chunk substantive or opaque."""
@@ -34,26 +38,35 @@ class Tidy:
                     continue
                 chunk.substantive = True
                 if field == "tool_calls":
-                    if any([self._tidy_call(self._calls.setdefault(number, {}), call) for call in value]):  # noqa: C419
+                    if any(list(map(self._calls[number].tidy, value))):
                         chunk.native = None
                 elif field not in _KNOWN or not isinstance(value, str):
                     chunk.opaque = True
         chunk.substantive |= chunk.opaque
 
-    def _tidy_call(self, calls: dict[int, Json], call: Json) -> bool:
+
+class _Calls:
+    """One choice's tool calls. Some servers give them no index, and some give them all the same one."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+        self._by_id: dict[str, int] = {}
+        self._by_given_index: dict[int | None, int] = {}
+
+    def tidy(self, call: Json) -> bool:
         """True if it had to be edited."""
-        function, edited = call.get("function") or {}, False
-        if call.get("index") is None:  # then a new id begins a call, and anything else goes on with one
-            same = (index for index, known in calls.items() if known["id"] == call.get("id"))
-            call["index"] = next(same, len(calls)) if call.get("id") else max(0, len(calls) - 1)
-            edited = True
-        known = calls.setdefault(call["index"], {"id": "", "name": ""})
-        if known["id"] and call.get("id"):
+        before, function, given = dict(call), call.get("function") or {}, call.get("index")
+        if call.get("id") in self._by_id and (given is None or given in self._by_given_index):
+            self._by_given_index[given] = self._by_id[call.pop("id")]
+        elif given not in self._by_given_index or (call.get("id") and function.get("name")):
+            self._by_given_index[given] = self._by_id[call.get("id") or "?"] = len(self._names)
+        elif call.get("id"):
             del call["id"]
-            edited = True
-        if known["name"] and function.get("name") == known["name"]:
-            del function["name"]
-            edited = True
-        known["id"] += call.get("id") or ""
-        known["name"] += function.get("name") or ""
-        return edited
+        index = call["index"] = self._by_given_index[given]
+        name = self._names.setdefault(index, "")
+        if name and function.get("name") == name:
+            function = call["function"] = {key: value for key, value in function.items() if key != "name"}
+        if isinstance(function.get("arguments"), dict | list):
+            call["function"] = function | {"arguments": msgspec.json.encode(function["arguments"]).decode()}
+        self._names[index] += function.get("name") or ""
+        return call != before

@@ -1,5 +1,6 @@
 """A JSON request body, decoded a field at a time. What nobody reads is relayed byte for byte."""
 
+import re
 from array import array
 from functools import cache
 from itertools import accumulate
@@ -11,9 +12,12 @@ from msgspec import Raw
 from outrider.engines.wire.errors import ApiError
 
 MAX_DEPTH = 128
+NULL = Raw(b"null")
 
 _BAD = "invalid_json"
+_decoder = cache(msgspec.json.Decoder)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
+_ESCAPES = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
@@ -35,7 +39,7 @@ class Body:
         try:
             if not data.isascii():
                 data.decode()  # Raw would let broken UTF-8 through
-            return cls(_FIELDS.decode(data.removeprefix(b"\xef\xbb\xbf")))
+            return cls(_FIELDS.decode(mend(data.removeprefix(b"\xef\xbb\xbf"))))
         except msgspec.ValidationError as error:
             raise ApiError(400, f"The request body must be a JSON object. {error}.", code=_BAD) from None
         except (ValueError, RecursionError) as error:
@@ -43,7 +47,7 @@ class Body:
 
     def get(self, key: str, kind: Any, default: Any = None) -> Any:
         """A field as the type `kind`. A null is as good as no field."""
-        if (raw := self.fields.get(key)) is None or raw == _NULL:
+        if (raw := self.fields.get(key)) is None or raw == NULL:
             return default
         try:
             return _decoder(kind).decode(raw)
@@ -60,13 +64,16 @@ class Body:
         return {key: raw for key, raw in self.fields.items() if key not in keys}
 
 
+def mend(data: bytes) -> bytes:
+    """Replaces half of a surrogate pair, as JavaScript leaves of a cut emoji. msgspec would refuse it."""
+    if b"\\ud" not in data and b"\\uD" not in data:
+        return data
+    return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+
+
 def _is_too_deep(data: bytes) -> bool:
     if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
         return False
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
     outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     return any(map(MAX_DEPTH.__lt__, accumulate(array("b", outside_strings))))
-
-
-_NULL = Raw(b"null")
-_decoder = cache(msgspec.json.Decoder)

@@ -56,7 +56,7 @@ def strands(choice: Json) -> Iterator[tuple[Strand, Json, str]]:
     """Each piece of text in a streamed choice: its strand, and the table and key that hold it."""
     delta, number = choice["delta"], choice.get("index", 0)
     for field in TEXT_FIELDS:
-        if delta.get(field):
+        if delta.get(field) and isinstance(delta[field], str):
             yield (number, field), delta, field
     for call in delta.get("tool_calls") or ():
         for field in ("name", "arguments"):

@@ -47,6 +47,12 @@ class ApiError(Exception):
         kind = "rate_limit_error" if self.status == 429 else kind
         return {"message": self.message, "type": kind, "param": self.param, "code": self.code}
 
+    def event(self, *, anthropic: bool = False) -> bytes:
+        """For a stream, where an SDK raises only if the event has an `error`."""
+        if self.original and not msgspec.json.decode(self.original).get("error"):
+            self.original = None
+        return self.body(anthropic=anthropic)
+
     def body(self, *, anthropic: bool = False) -> bytes:
         if self.original:
             return self.original

@@ -33,6 +33,8 @@ class Exchange:
         self.id = f"req_{random.getrandbits(96):024x}"
         self.headers = {"x-request-id": self.id}  # the reply has these whatever becomes of it
         self._limits = limits
+        if "anthropic-version" in request.headers:
+            self.headers["request-id"] = self.id  # where its SDK looks
 
     @property
     def is_anthropic(self) -> bool:
@@ -102,7 +104,7 @@ class Exchange:
         await response.prepare(self.request)
         return response
 
-    def cut(self) -> None:
+    def cut_if_begun(self) -> None:
         """Drops the connection, so that a reply which has begun cannot pass for whole."""
-        if transport := self.request.transport:
+        if self.request.writer.output_size and (transport := self.request.transport):
             transport.abort()

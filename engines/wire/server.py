@@ -74,6 +74,12 @@ class _Connection(web.RequestHandler):
         response.force_close()
         return response
 
+    @property
+    def is_idle(self) -> bool:
+        unsent = self.transport and self.transport.get_write_buffer_size()
+        arriving = self.headers_since is not None and monotonic() - self.headers_since < 1
+        return not (self.busy or unsent or arriving)
+
     def time_out(self) -> None:
         body = ApiError(408, "The request's headers arrived too slowly.", code="request_timeout").body()
         head = b"HTTP/1.1 408 Request Timeout\r\nConnection: close\r\nContent-Type: application/json\r\n"
@@ -89,6 +95,7 @@ class Server:
         self._site = site
         self._listener = listener
         self._limits = limits or Limits()
+        self._draining = False
         self._running: set[asyncio.Task[None]] = set()
 
     async def __aenter__(self) -> "Server":
@@ -112,9 +119,11 @@ class Server:
         """Takes no new request, and waits for the running ones, and for their last bytes to leave."""
         self._accepting.close()
         deadline = monotonic() + seconds
-        while monotonic() < deadline and (busy := [each for each in self._connections() if _has_work(each)]):
+        self._draining = True
+        while monotonic() < deadline and self._connections():
             for connection in self._connections():
-                connection.close() if connection in busy else connection.force_close()
+                if connection.is_idle:
+                    connection.force_close()
             await asyncio.sleep(0.05)
 
     async def __aexit__(self, *error: object) -> None:
@@ -130,7 +139,10 @@ class Server:
         connection.busy, connection.headers_since = True, None
         self._running.add(task)
         try:
-            return await self._site(Exchange(request, self._limits))
+            response = await self._site(Exchange(request, self._limits))
+            if self._draining:
+                response.force_close()
+            return response
         finally:
             connection.busy = False
             self._running.discard(task)
@@ -145,10 +157,6 @@ class Server:
             for connection in self._connections():
                 if connection.headers_since is not None and connection.headers_since < too_old:
                     connection.time_out()
-
-
-def _has_work(connection: _Connection) -> bool:
-    return connection.busy or bool(connection.transport and connection.transport.get_write_buffer_size())
 
 
 async def until_signalled(work: Awaitable[None], draining: asyncio.Event) -> None:

@@ -24,13 +24,13 @@ class Site:
         try:
             return await self._find(exchange)(exchange)
         except ApiError as error:
+            exchange.cut_if_begun()
             return exchange.refuse(error)
         except ConnectionError:
             return exchange.reply(b"", 499)  # the client left, so nobody reads this
         except Exception:
             log.exception("a request failed", id=exchange.id)
-            if exchange.request.writer.output_size:
-                exchange.cut()
+            exchange.cut_if_begun()
             return exchange.refuse(
                 ApiError(500, f"Internal error. The log has the cause, under {exchange.id}.")
             )

@@ -1,6 +1,7 @@
 """The one loop that retries and falls back."""
 
 import asyncio
+import random
 import string
 from contextlib import suppress
 from time import monotonic
@@ -12,6 +13,7 @@ from aiohttp import web
 from outrider.engines.remote.failure import Failure, Kind
 from outrider.engines.wire.apis.interface import Call
 from outrider.engines.wire.errors import ApiError
+from outrider.router.dispatch.attempt import Attempt
 from outrider.router.dispatch.delivery import Delivery
 from outrider.router.dispatch.job import Job
 from outrider.router.dispatch.plan import Plan
@@ -32,6 +34,7 @@ class Attempts:
         self._plan = plan
         self._reason = reason
         self._count = 0
+        self._fresh_seed = random.getrandbits(62)  # so that a local model's answer can be replayed
         self._failed: set[Replica] = set()
         self._trail: list[tuple[Model, Failure]] = []
         self._restarting: WorkerModel | None = None
@@ -70,11 +73,16 @@ class Attempts:
     async def _attempt(self, model: Model, replica: Replica) -> web.StreamResponse:
         self._count += 1
         self._label(model)
-        rescuing = self._delivery.begun
+        rescuing, extras = (
+            self._delivery.begun,
+            {"seed": self._call.chat.get("seed", int, self._fresh_seed)}
+            if isinstance(model, WorkerModel)
+            else {},
+        )
         replica.breaker.begin(monotonic())
         replica.load += 1
         try:
-            response = await self._delivery.attempt(model, replica.endpoint)
+            response = await self._delivery.attempt(Attempt(model, replica, self._call, extras))
         finally:
             replica.load -= 1
         replica.breaker.succeed()
@@ -105,7 +113,7 @@ class Attempts:
         self._job.failures.append((model.name, failure.kind.value))
         if failure.kind is not Kind.REFUSED:
             # An upstream's own message may quote the prompt, so the log gets only its status.
-            cause = f"status {failure.status}" if failure.is_quoted else failure.message
+            cause = f"status {failure.status}" if failure.from_upstream else failure.message
             where = {"id": self._job.exchange.id, "model": model.name, "replica": replica.endpoint.name}
             log.warning("an attempt failed", **where, kind=failure.kind.value, cause=cause)
         if isinstance(model, WorkerModel):
@@ -125,7 +133,7 @@ class Attempts:
 
     def _note_of_worker(self, model: WorkerModel, failure: Failure) -> None:
         """A worker reports its errors, so a broken connection means that it died, and a new one will come."""
-        died = failure.kind in (Kind.FAULT, Kind.UNREACHABLE) and not failure.is_quoted
+        died = failure.kind in (Kind.FAULT, Kind.UNREACHABLE) and not failure.from_upstream
         if died:
             model.found_down()
             failure.kind = Kind.UNREACHABLE
@@ -144,8 +152,10 @@ class Attempts:
 
 
 def _final_error(trail: list[tuple[Model, Failure]], *, begun: bool) -> ApiError:
-    last = trail[-1][1]
-    passes = last.kind is Kind.REFUSED or (not begun and last.is_quoted and _is_the_clients_to_see(last))
+    """The last failure decides, unless it only shows that a fallback is set up wrongly."""
+    telling = [failure for _, failure in trail if failure.kind is not Kind.UNUSABLE]
+    last = telling[-1] if telling else trail[0][1]
+    passes = last.kind is Kind.REFUSED or (not begun and last.from_upstream and _is_the_clients_to_see(last))
     if passes:
         code = "context_length_exceeded" if last.kind is Kind.OVERFLOW else last.code
         return ApiError(
@@ -154,7 +164,7 @@ def _final_error(trail: list[tuple[Model, Failure]], *, begun: bool) -> ApiError
     causes = dict.fromkeys(f"{model.name}: {_describe(failure)}" for model, failure in trail)
     message = f"{'The answer was cut short' if begun else 'No model could answer'}. {'; '.join(causes)}"
     status = {503: 503, 529: 503, 504: 504}.get(last.status, 502)
-    code = "upstream_timeout" if status == 504 else "upstream_failed" if last.is_quoted else last.code
+    code = "upstream_timeout" if status == 504 else "upstream_failed" if last.from_upstream else last.code
     return ApiError(status, message, code=code or "upstream_failed", retry_after=last.retry_after)
 
 
@@ -163,6 +173,6 @@ def _is_the_clients_to_see(failure: Failure) -> bool:
 
 
 def _describe(failure: Failure) -> str:
-    if failure.status in (401, 403) and failure.is_quoted:  # the message may show a part of the key
+    if failure.status in (401, 403) and failure.from_upstream:  # the message may show a part of the key
         return f"it refused the gateway's credentials, with status {failure.status}"
-    return f"status {failure.status}, {failure.message[:300]}" if failure.is_quoted else failure.message
+    return f"status {failure.status}, {failure.message[:300]}" if failure.from_upstream else failure.message

@@ -1,21 +1,22 @@
-"""One attempt at a call, and the reply that the client gets: whole here, and streamed in `stream`."""
+"""How an attempt's reply reaches the client: whole here, and streamed in `stream`."""
 
-import random
 from typing import Protocol
 
 import msgspec
 from aiohttp import web
 
-from outrider.engines.remote.dialects.interface import Prefill
-from outrider.engines.remote.http.endpoint import Endpoint
 from outrider.engines.remote.reply import MALFORMED, ModelReply, malformed
 from outrider.engines.wire.apis.interface import Call
+from outrider.engines.wire.apis.messages import COUNT_TOKENS
 from outrider.engines.wire.chat import Json, Usage
 from outrider.engines.wire.errors import ApiError
 from outrider.policies import Request
+from outrider.router.dispatch.attempt import Attempt
 from outrider.router.dispatch.job import Job
 from outrider.router.dispatch.watchdog import Watchdog
-from outrider.router.models.model import Model, WorkerModel
+from outrider.router.models.model import Model
+
+_LABELS = ("id", "type", "role", "status", "finish_reason", "logprobs", "signature")
 
 
 class Delivery(Protocol):
@@ -33,24 +34,10 @@ class Delivery(Protocol):
     def continues_on(self, model: Model) -> bool:
         """The model could go on from what the client has, without repeating it."""
 
-    async def attempt(self, model: Model, endpoint: Endpoint) -> web.StreamResponse:
+    async def attempt(self, attempt: Attempt) -> web.StreamResponse:
         """Raises a Failure, after which another attempt may be made."""
 
     async def give_up(self, error: ApiError) -> web.StreamResponse: ...
-
-
-class Asker:
-    """Sends a call, in the same way at each attempt."""
-
-    def __init__(self, call: Call) -> None:
-        self._call = call
-        self._seed = random.getrandbits(62)
-
-    async def open(self, model: Model, endpoint: Endpoint, prefill: Prefill | None = None) -> ModelReply:
-        extras: Json = (
-            {"seed": self._seed} if isinstance(model, WorkerModel) else {}
-        )  # so that it can be replayed
-        return await model.provider.open(endpoint, self._call, extras, prefill)
 
 
 class WholeDelivery:
@@ -61,7 +48,6 @@ class WholeDelivery:
         self._job = job
         self._call = call
         self._request = request
-        self._asker = Asker(call)
 
     @property
     def usage_so_far(self) -> Usage:
@@ -70,23 +56,24 @@ class WholeDelivery:
     def continues_on(self, model: Model) -> bool:
         return False
 
-    async def attempt(self, model: Model, endpoint: Endpoint) -> web.StreamResponse:
-        call, job = self._call, self._job
-        if call.api.path == "messages/count_tokens" and not model.provider.speaks(call):
-            return job.exchange.json({"input_tokens": self._request.tokens})
-        async with Watchdog(model.config.timeout, streamed=False):
-            with await self._asker.open(model, endpoint) as reply:
+    async def attempt(self, attempt: Attempt) -> web.StreamResponse:
+        async with Watchdog(attempt.model.config.timeout, streamed=False):
+            with await attempt.open() as reply:
                 data, usage = await reply.whole()
-        if call.api.path != "messages/count_tokens":
-            usage = (
-                usage or Usage(self._request.tokens, output=len(data) // 8 * bool(call.api.writer)).as_chat()
-            )
+        if self._call.api is not COUNT_TOKENS:
+            usage = usage or self._estimate(reply, data).as_chat()
             data = data if reply.native else self._translate(reply, data, usage)
-            job.usage = Usage.of(usage)
-        return job.exchange.reply(data)
+            self._job.usage = Usage.of(usage)
+        return self._job.exchange.reply(data)
 
     async def give_up(self, error: ApiError) -> web.StreamResponse:
         return self._job.exchange.refuse(error)
+
+    def _estimate(self, reply: ModelReply, data: bytes) -> Usage:
+        written = (
+            _text_bytes(msgspec.json.decode(data)[reply.dialect.answer_key]) if self._call.api.writer else 0
+        )
+        return Usage(self._request.tokens, output=-(-written // 4))
 
     def _translate(self, reply: ModelReply, data: bytes, usage: Json) -> bytes:
         assert self._call.api.from_chat  # or the model would have had to speak the API itself
@@ -95,3 +82,12 @@ class WholeDelivery:
             return msgspec.json.encode(self._call.api.from_chat(completion, self._call.body))
         except MALFORMED as error:
             raise malformed(error) from None
+
+
+def _text_bytes(value: object) -> int:
+    """Of the text in an answer, whatever its API."""
+    if isinstance(value, dict):
+        return sum(_text_bytes(item) for key, item in value.items() if key not in _LABELS)
+    if isinstance(value, list):
+        return sum(map(_text_bytes, value))
+    return len(value.encode()) if isinstance(value, str) else 0

@@ -8,6 +8,7 @@ from outrider.engines.remote.failure import Failure, Kind
 from outrider.engines.wire.chat import Chunk, Json, Strand, strands
 
 _BYTES_A_TOKEN = 4
+_SHORTEST_ECHO = 5  # a shorter text may well come twice
 
 
 class Sent:
@@ -60,11 +61,16 @@ class Splice:
 
     def __init__(self, sent: Sent, *, continued: bool) -> None:
         self._sent = sent
-        self._owed = {} if continued else {s: t for s, t in sent.texts().items() if s[0] not in sent.finished}
+        self._owed = {strand: text for strand, text in sent.texts().items() if strand[0] not in sent.finished}
+        # A model that was to continue may start over instead, so there a repeat is skipped if it comes.
+        self._may_differ = continued
+        if continued and sent.size < _SHORTEST_ECHO:
+            self._owed = {}
         self._repeated: Counter[Strand] = Counter()
         self._owed_logprobs = Counter() if continued else sent.logprobs.copy()
         self._calls, self._finished = set(sent.calls), set(sent.finished)
         self._held: list[Chunk] = []  # new text waits until every strand has caught up
+        self.held_bytes = 0
 
     def __call__(self, chunks: list[Chunk]) -> list[Chunk]:
         for chunk in chunks:
@@ -75,13 +81,14 @@ class Splice:
                 usage = {"usage": None} if chunk.fields.get("usage") else {}
                 chunk.fields |= self._sent.head | {"choices": choices} | usage
                 self._held.append(chunk)
-        if self._owed:
+                self.held_bytes += len(str(chunk.fields)) if self._owed else 0
+        if self._owed and not self._may_differ:
             return []
         ready, self._held = self._held, []
         return ready
 
     def check_caught_up(self) -> None:
-        if self._owed:
+        if self._owed and (self._repeated or not self._may_differ):
             raise diverged()
 
     def _edit(self, choice: Json) -> bool:
@@ -100,7 +107,7 @@ class Splice:
             choice["logprobs"]["content"] = entries[self._owed_logprobs[number] :]
             self._owed_logprobs[number] = max(0, self._owed_logprobs[number] - len(entries))
         if choice.get("finish_reason") and any(strand[0] == number for strand in self._owed):
-            raise diverged()
+            delta["content"] = self._differ((0, "content"))
         has_logprobs = entries and choice["logprobs"]["content"]
         return bool(any(delta.values()) or choice.get("finish_reason") or has_logprobs)
 
@@ -109,11 +116,17 @@ class Splice:
             return piece
         due = owed[self._repeated[strand] : self._repeated[strand] + len(piece)]
         if not piece.startswith(due):
-            raise diverged()
+            return self._differ(strand) + piece
         self._repeated[strand] += len(due)
         if self._repeated[strand] == len(owed):
             del self._owed[strand]
         return piece[len(due) :]
+
+    def _differ(self, strand: Strand) -> str:
+        """What was taken for a repeat, and was none."""
+        if not self._may_differ:
+            raise diverged()
+        return self._owed.pop(strand)[: self._repeated[strand]]
 
     def _new_in_calls(self, number: int, calls: list[Json]) -> Iterator[Json]:
         for call in calls:

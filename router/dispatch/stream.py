@@ -8,13 +8,12 @@ from aiohttp import web
 from outrider.engines.remote.chunks import ChunkStream
 from outrider.engines.remote.dialects.interface import Prefill
 from outrider.engines.remote.failure import Failure, Kind
-from outrider.engines.remote.http.endpoint import Endpoint
 from outrider.engines.remote.reply import MALFORMED, Reply, malformed
 from outrider.engines.wire.apis.interface import Call
 from outrider.engines.wire.chat import Chunk, Json, Usage
 from outrider.engines.wire.errors import ApiError
 from outrider.policies import Request
-from outrider.router.dispatch.delivery import Asker
+from outrider.router.dispatch.attempt import Attempt
 from outrider.router.dispatch.job import Job
 from outrider.router.dispatch.rescue import Sent, Splice
 from outrider.router.dispatch.watchdog import Watchdog
@@ -31,7 +30,6 @@ class StreamDelivery:
         self._job = job
         self._call = call
         self._request = request
-        self._asker = Asker(call)
         self._writer = call.api.writer(call.body)
         self._sent = Sent()
         self._response: web.StreamResponse | None = None
@@ -54,9 +52,9 @@ class StreamDelivery:
         plain = call.choices == 1 and "json" not in call.needs  # a grammar would start again from its top
         return plain and model.provider.continues(call) and self._sent.prefill() is not None
 
-    async def attempt(self, model: Model, endpoint: Endpoint) -> web.StreamResponse:
-        prefill = self._sent.prefill() if self.begun and self.continues_on(model) else None
-        usage = await self._relay_from(model, endpoint, prefill)
+    async def attempt(self, attempt: Attempt) -> web.StreamResponse:
+        prefill = self._sent.prefill() if self.begun and self.continues_on(attempt.model) else None
+        usage = await self._relay_from(attempt, prefill)
         usage = _with_prefill(usage, prefill) if usage and prefill else usage
         usage = usage or self.usage_so_far.as_chat()
         self._job.usage = Usage.of(usage)
@@ -64,19 +62,19 @@ class StreamDelivery:
 
     async def give_up(self, error: ApiError) -> web.StreamResponse:
         if self._client_is_slow:
-            self._job.exchange.cut()
+            self._job.exchange.cut_if_begun()
         elif self.begun:
             return await self._end(self._writer.error(error))
         return self._job.exchange.refuse(error)
 
-    async def _relay_from(self, model: Model, endpoint: Endpoint, prefill: Prefill | None) -> Json | None:
+    async def _relay_from(self, attempt: Attempt, prefill: Prefill | None) -> Json | None:
         stream = None
         try:
-            async with Watchdog(model.config.timeout, streamed=True) as watchdog:
-                with await self._asker.open(model, endpoint, prefill) as reply:
+            async with Watchdog(attempt.model.config.timeout, streamed=True) as watchdog:
+                with await attempt.open(prefill) as reply:
                     stream = ChunkStream(reply, self._call.choices, prefill)
                     splice = Splice(self._sent, continued=bool(prefill)) if self.begun else None
-                    await self._relay(reply, stream, splice, watchdog)
+                    await self._relay(attempt, reply, stream, splice, watchdog)
         except Failure as failure:
             if self._client_is_slow:
                 raise Failure(Kind.REFUSED, "the client did not read within the total timeout", 408) from None
@@ -87,7 +85,7 @@ class StreamDelivery:
         return stream.usage
 
     async def _relay(
-        self, reply: Reply, stream: ChunkStream, splice: Splice | None, watchdog: Watchdog
+        self, attempt: Attempt, reply: Reply, stream: ChunkStream, splice: Splice | None, watchdog: Watchdog
     ) -> None:
         held: list[Chunk] = []
         while not stream.closed:
@@ -96,9 +94,10 @@ class StreamDelivery:
             if not (moved or self.begun):
                 del held[_MOST_PREAMBLE:]
                 continue
+            attempt.replica.breaker.answer()
             ready, held = splice(held) if splice else held, []
+            reply.check_size(self._sent.size + (splice.held_bytes if splice else 0))
             if data := self._render(ready):
-                reply.check_size(self._sent.size)
                 await self._write(data, watchdog if moved else None)
             if moved and stream.finished:
                 watchdog.allow(_USAGE_SECONDS)
@@ -131,7 +130,7 @@ class StreamDelivery:
             async with asyncio.timeout(_LAST_WRITE_SECONDS):
                 await self._response.write_eof(data)
                 return self._response
-        self._job.exchange.cut()
+        self._job.exchange.cut_if_begun()
         return self._response
 
 

@@ -26,6 +26,10 @@ class Breaker:
             self._pause = min(2 * self._pause, _LONGEST_PAUSE)
             self._next_probe = now + self._pause
 
+    def answer(self) -> None:
+        """A stream has begun. Calls may flow again, but one more failure opens the breaker."""
+        self._failures = min(self._failures, _FAILURES_TO_OPEN - 1)
+
     def succeed(self) -> None:
         self._failures, self._pause = 0, _FIRST_PAUSE
 

@@ -237,7 +237,7 @@ def test_completions_go_as_they_are_or_as_a_chat(upstream, serve):
 
     gateway = serve(
         a=upstream(Whole(legacy("Hi", "stop")), [legacy("H"), legacy("i", "stop") | {"usage": USAGE}, DONE]),
-        b=upstream(error(404, "This is a chat model"), completion("Hi"), stream("H", "i")),
+        b=upstream(error(404, "This is a chat model"), completion("Hi"), error(404), stream("H", "i")),
         c={
             "url": upstream(
                 claude.message({"type": "text", "text": "Hi"}),
@@ -286,3 +286,11 @@ def test_the_list_of_models_says_what_each_is(upstream, serve):
         8,
     )
     assert [each.display_name for each in gateway.anthropic.models.list()] == ["a"]
+
+
+def test_broken_arguments_never_reach_an_anthropic_client_as_a_call(upstream, serve):
+    gateway = serve(
+        a=upstream(stream(call(0, '{"path":"a","text":"hal', "write", "id"), finish="tool_calls"))
+    )
+    with pytest.raises(anthropic.APIStatusError, match="broken arguments"):
+        list(gateway.anthropic.messages.create(**chat(model="a", max_tokens=9), stream=True))

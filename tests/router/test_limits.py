@@ -115,3 +115,14 @@ def test_several_processes_count_as_one_and_end_together(upstream, serve):
     children = gateway.children
     gateway.process.kill()
     eventually(lambda: all(not child.is_running() or child.status() == "zombie" for child in children))
+
+
+def test_sigterm_lets_an_upload_finish(upstream, serve):
+    gateway, body = serve(a=upstream(completion())), json.dumps(chat(model="a")).encode()
+    with socket.create_connection(("127.0.0.1", gateway.port)) as client:
+        client.sendall(head(f"Content-Length: {len(body)}", "Expect: 100-continue"))
+        assert b"100 Continue" in client.recv(100)
+        gateway.process.terminate()
+        eventually(lambda: "draining" in gateway.output)
+        client.sendall(body)
+        assert client.recv(100).startswith(b"HTTP/1.1 200")

@@ -103,7 +103,7 @@ def test_interleaved_tool_calls_add_up_to_two_valid_calls(upstream, serve, habit
 
 
 def test_a_server_that_refuses_stream_options_is_asked_without_them_from_then_on(upstream, serve):
-    gateway = serve(a=(server := upstream(error(422, "Extra input: stream_options"), [*begin("Hi"), DONE])))
+    gateway = serve(a=(server := upstream(error(422, "Extra input: stream_options"), stream("Hi"))))
     assert [gateway.streamed().text for _ in range(2)] == ["Hi", "Hi"]
     assert ["stream_options" in seen.body for seen in server.calls] == [True, False, False]
 
@@ -252,3 +252,16 @@ def test_a_private_authority_and_a_proxy_are_honoured(upstream, serve, stack, tm
     }
     assert serve(a=server, env=plain | proxied).call(CHAT, chat(model="a")).status == 200
     assert asked == [f"127.0.0.1:{server.port}"]
+
+
+def test_tool_calls_that_share_an_index_stay_apart(upstream, serve):
+    events = stream(call(0, '{"a":1}', "f", "one"), call(0, {"a": 2}, "f", "two"), finish="tool_calls")
+    calls = serve(a=upstream(events)).streamed().message.tool_calls
+    assert [(each.id, each.function.arguments) for each in calls] == [("one", '{"a":1}'), ("two", '{"a":2}')]
+
+
+def test_half_an_emoji_is_replaced_and_not_refused(upstream, serve):
+    text = "cut \ud83d, whole 👋, spelt \\ud83d"
+    reply = serve(a=(server := upstream(completion(text)))).call(CHAT, chat(text, "a"))
+    sent, got = server.calls[0].body["messages"][0]["content"], reply.json["choices"][0]["message"]["content"]
+    assert sent == got == text.replace("\ud83d", "\ufffd")

@@ -6,12 +6,13 @@ import pytest
 
 from tests.support import claude
 from tests.support.processes import chat
-from tests.support.upstream import CUT, HANG, begin, call, chunk, error, stream
+from tests.support.upstream import CUT, DONE, HANG, Whole, begin, call, chunk, error, stream
 
 QUICK = {"stall": 0.3}
 BREAKS = {
     "cut": [CUT],
     "closed": [],
+    "closed politely": [DONE],
     "silent": [HANG],
     "error": [error(500).body],
     "aborted": [chunk(finish="abort")],
@@ -123,3 +124,18 @@ def test_a_content_refusal_in_mid_stream_is_not_worked_around(upstream, serve):
     with pytest.raises(openai.APIError, match=r"^blocked by the content_filter$"):
         serve(a=server).streamed()
     assert len(server.calls) == 1
+
+
+def test_a_refusal_in_an_unusual_shape_still_makes_the_sdk_raise(upstream, serve):
+    gateway = serve(a=upstream([*begin("One"), CUT], Whole({"detail": "not this"}, 400)))
+    with pytest.raises(openai.APIError, match="not this"):
+        gateway.streamed()
+
+
+@pytest.mark.parametrize(
+    ("pieces", "text"),
+    [(["One t", "wo three"], "One two three"), (["On", "ly"], "One twoOnly"), (["One"], "One twoOne")],
+)
+def test_a_model_that_starts_over_instead_of_continuing_repeats_nothing(upstream, serve, pieces, text):
+    server = upstream([*begin("One two"), CUT], stream(*pieces))
+    assert serve(a={"url": server, "features": WITH_PREFILL}).streamed().text == text

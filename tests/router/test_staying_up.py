@@ -34,10 +34,11 @@ def answered_by(reply):
         error(408),
         Whole(b"<html>"),
         Whole({"error": {"message": "x"}}),
-        Whole({}),
+        Whole({"choices": []}),
+        Whole({"choices": [{"finish_reason": "abort"}]}),
         [b'{"choices": [', CUT],
     ],
-    ids=["500", "408", "not JSON", "an error under 200", "no answer", "cut"],
+    ids=["500", "408", "not JSON", "an error under 200", "no answer", "aborted", "cut"],
 )
 def test_a_fault_is_retried_once_and_then_falls_back(upstream, serve, fault):
     gateway = serve(
@@ -175,3 +176,15 @@ def test_a_policy_may_give_its_own_fallbacks(upstream, serve, tmp_path):
         (200, "c", 2),
         " %C3%9F%0D%0Ax: y",
     )
+
+
+def test_a_fallback_that_has_no_form_for_the_request_is_passed_over(upstream, serve):
+    first, good = {"url": upstream(error(500)), "fallback": ["b", "c"]}, upstream(completion())
+    gateway = serve(a=first, b={"url": good, "api": "anthropic"}, c=good)
+    assert answered_by(gateway.call(CHAT, chat([{"type": "input_audio"}], "a"))) == (200, "c", 3)
+
+
+def test_a_broken_fallback_does_not_hide_why_it_was_needed(upstream, serve):
+    first = {"url": upstream(error(429, retry_after="30")), "fallback": ["b"]}
+    reply = serve(a=first, b=upstream(error(404))).call(CHAT, chat(model="a"))
+    assert (reply.status, reply.headers["retry-after"]) == (429, "30")

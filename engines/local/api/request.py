@@ -13,9 +13,9 @@ from outrider.engines.wire.body import Body
 from outrider.engines.wire.errors import ApiError, suggest
 
 _HONOURED = (
-    *("model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "cache_salt"),
-    *("temperature", "top_p", "top_k", "seed", "stop", "logprobs", "top_logprobs"),
-)
+    "model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "cache_salt",
+    "temperature", "top_p", "top_k", "seed", "stop", "logprobs", "top_logprobs",
+)  # fmt: skip
 # These label a request for its sender, and ask nothing of the answer.
 _LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")
 # Clients send these with values that ask for nothing. Any other value is refused.

@@ -79,7 +79,7 @@ class MessagesReader:
             self._calls += 1
             return self._chunk({"tool_calls": [{"index": self._calls - 1} | _call(block, "")]})
         chunk = self._chunk({"content": block.get("text") or ""})
-        chunk.opaque = block["type"] != "text"  # thinking is signed, so no other attempt can finish it
+        chunk.opaque = block["type"] not in ("text", "thinking")
         return chunk
 
     def _grow(self, delta: Json) -> Chunk:
@@ -92,7 +92,7 @@ class MessagesReader:
         if delta["type"] == "input_json_delta" and self._block["type"] == "tool_use":
             return self._arguments(delta["partial_json"])
         chunk = self._chunk({"reasoning_content": delta["thinking"]}) if "thinking" in delta else Chunk({})
-        chunk.opaque = True
+        chunk.opaque = True  # thinking is signed, so no other attempt can finish it
         return chunk
 
     def _arguments(self, text: str) -> Chunk:
@@ -123,6 +123,14 @@ def _encode(value: Json) -> str:
 
 
 MESSAGES = Dialect(
-    "messages", "content", request, chat_usage, to_chat, MessagesReader, cannot, continues=True
+    "messages",
+    "content",
+    request,
+    chat_usage,
+    to_chat,
+    MessagesReader,
+    cannot,
+    continues=True,
+    anthropic=True,
 )
-COUNT_TOKENS = Dialect("messages/count_tokens", "input_tokens", request)
+COUNT_TOKENS = Dialect("messages/count_tokens", "input_tokens", request, anthropic=True)

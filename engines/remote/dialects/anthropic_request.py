@@ -12,39 +12,18 @@ from outrider.engines.wire.chat import Json, present
 from outrider.engines.wire.errors import ApiError
 
 _TRANSLATED = (
-    *(
-        "messages",
-        "tools",
-        "tool_choice",
-        "parallel_tool_calls",
-        "stop",
-        "max_tokens",
-        "max_completion_tokens",
-    ),
-    *(
-        "temperature",
-        "top_p",
-        "user",
-        "safety_identifier",
-        "response_format",
-        "reasoning_effort",
-        "stream_options",
-    ),
-)
+    "messages", "tools", "tool_choice", "parallel_tool_calls", "stop", "max_tokens",
+    "max_completion_tokens", "temperature", "top_p", "user", "safety_identifier", "response_format",
+    "reasoning_effort", "stream_options",
+)  # fmt: skip
 # These tune OpenAI's own sampling or service. Anthropic has nothing like them, and answers all the same.
 _HINTS = (
-    *("seed", "presence_penalty", "frequency_penalty", "prediction", "verbosity", "store", "metadata"),
-    *("service_tier", "prompt_cache_key", "prompt_cache_retention", "modalities", "n"),
-)
+    "seed", "presence_penalty", "frequency_penalty", "prediction", "verbosity", "store", "metadata",
+    "service_tier", "prompt_cache_key", "prompt_cache_retention", "modalities", "n",
+)  # fmt: skip
 _NO_FORM = (
-    "logprobs",
-    "top_logprobs",
-    "logit_bias",
-    "audio",
-    "functions",
-    "function_call",
-    "web_search_options",
-)
+    "logprobs", "top_logprobs", "logit_bias", "audio", "functions", "function_call", "web_search_options",
+)  # fmt: skip
 _DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,]+)*;base64,")
 _JSON_ONLY = "Reply with one JSON object, and nothing else."
 
@@ -80,13 +59,18 @@ class _Message(msgspec.Struct):
 
 
 def cannot(call: Call) -> list[str]:
-    return [f"'{key}'" for key in _NO_FORM if call.chat.get(key, Any)] + ["several choices"] * (
-        call.choices > 1
-    )
+    obstacles = [f"'{key}'" for key in _NO_FORM if call.chat.get(key, Any)]
+    if call.choices > 1:
+        obstacles.append("several choices")
+    try:
+        from_chat(call.chat)
+    except ApiError as error:
+        obstacles.append(f"this request ({error.message.rstrip('.')})")
+    return obstacles
 
 
 def request(call: Call, prefill: Prefill | None) -> Json:
-    fields = _unsigned(call.body) if call.api.path.startswith("messages") else from_chat(call.chat)
+    fields = _unsigned(call.body) if call.api.anthropic else from_chat(call.chat)
     if prefill and prefill.text.strip():
         turns = Body.of(fields)  # Anthropic refuses a prefill that ends in white space
         fields["messages"] = [
@@ -171,7 +155,7 @@ def _blocks(content: str | list[_Part] | None) -> list[Json]:
         elif url := part.image_url.get("url") or part.file.get("file_data"):
             block = {"type": "image" if part.image_url else "document", "source": _source(url)}
         else:
-            message = f"Anthropic's models cannot take content of type {part.type[:100]!r} in this form."
+            message = f"it has content of type {part.type[:100]!r}"
             raise ApiError(400, message, code="unsupported_parameter", param="messages")
         if block.get("text") != "":  # Anthropic refuses an empty text
             blocks.append(present(block | {"cache_control": part.cache_control}))

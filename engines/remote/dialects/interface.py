@@ -20,7 +20,7 @@ class Prefill(msgspec.Struct, frozen=True):
 
 class Dialect(msgspec.Struct, frozen=True):
     path: str  # below the base URL. If it equals the path of the client's API, bytes pass untranslated.
-    proof: str  # a key that every whole reply has
+    answer_key: str  # a whole reply without this holds no answer
     request: Callable[[Call, Prefill | None], Json]  # the body's fields, but for the model
     usage: Callable[[Json], Json] = lambda usage: usage  # to the chat form
     to_chat: Callable[[Json], Json] = lambda reply: reply  # a whole reply
@@ -29,3 +29,4 @@ class Dialect(msgspec.Struct, frozen=True):
         lambda call: []
     )  # the parts of a chat request that it has no form for
     continues: bool = False  # it has a form for a prefill
+    anthropic: bool = False  # its errors have Anthropic's shape

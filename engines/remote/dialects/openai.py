@@ -7,6 +7,8 @@ from outrider.engines.wire.chat import Chunk, Json, Usage
 
 _RESPONSE_PREAMBLE = ("created", "queued", "in_progress", "output_item.added", "content_part.added")
 
+CONTINUE = {"continue_final_message": True, "add_generation_prompt": False}  # as vLLM and SGLang need it said
+
 
 def _metered(body: Body, call: Call) -> Json:
     fields: Json = dict(body.fields)
@@ -19,13 +21,9 @@ def _chat_request(call: Call, prefill: Prefill | None) -> Json:
     fields = _metered(call.chat, call)
     if prefill:
         messages, text = list(call.messages), prefill.text
-        if call.chat.get("continue_final_message", bool) and isinstance(messages[-1].get("content"), str):
+        if call.ends_in_prefill and isinstance(messages[-1].get("content"), str):
             text = messages.pop()["content"] + text
         fields["messages"] = [*messages, {"role": "assistant", "content": text}]
-        fields |= {
-            "continue_final_message": True,
-            "add_generation_prompt": False,
-        }  # vLLM and SGLang need these
         for key in ("max_tokens", "max_completion_tokens"):
             if limit := call.chat.get(key, int):
                 fields[key] = max(1, limit - prefill.tokens)

@@ -1,1 +1,1 @@
-"""An HTTP/1.1 client over httptools. aiohttp's own would be a third of all that a request costs the gateway."""
+"""An HTTP/1.1 client over httptools. aiohttp's own would be a third of what a request costs."""

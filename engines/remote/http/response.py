@@ -36,7 +36,7 @@ class Response:
             raise Failure(Kind.UNUSABLE, f"its reply has the unknown encoding {encoding[:20]!r}")
 
     async def read(self) -> bytes:
-        """The next piece of the body, or nothing at its end. Bytes that came before a fault are given first."""
+        """The next piece of the body, or nothing at its end. What came before a fault is given first."""
         if not (inflater := self._inflater):
             return await self._read_raw()
         try:

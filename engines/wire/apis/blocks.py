@@ -44,7 +44,7 @@ class Blocks:
         if self._reasoning and (thought := delta.get("reasoning_content") or delta.get("reasoning")):
             yield from self._grow(self._prose("reasoning"), thought)
         for field, kind in _KINDS.items():
-            if text := delta.get(field):
+            if text := _text_of(delta.get(field)):
                 yield from self._grow(self._prose(kind), text)
         for call in delta.get("tool_calls") or ():
             if not (block := self.calls.get(call["index"])):
@@ -86,3 +86,8 @@ class Blocks:
         yield "open", self.open, ""
         if self.open.pieces:
             yield "grow", self.open, self.open.text
+
+
+def _text_of(content: str | list[Json] | None) -> str | None:
+    """Mistral's content may be a list of parts."""
+    return "".join(part.get("text", "") for part in content) if isinstance(content, list) else content

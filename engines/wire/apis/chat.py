@@ -37,7 +37,7 @@ class ChatWriter:
         return last + sse.frame(sse.DONE)
 
     def error(self, error: ApiError) -> bytes:
-        return sse.frame(error.body())
+        return sse.frame(error.event())
 
     def _frame(self, fields: Json) -> bytes:
         return sse.frame(msgspec.json.encode(fields))

@@ -17,9 +17,8 @@ def to_chat(body: Body) -> Translation:
     texts = [prompt] if isinstance(prompt, str) else [text for text in prompt if isinstance(text, str)]
     lost = [] if len(texts) == 1 and prompt in (texts, texts[0]) else ["several prompts, or token ids"]
     lost += [f"'{key}'" for key in ("echo", "suffix") if body.get(key, Any)]
-    lost += ["'logprobs'"] * (body.get("logprobs", Any) is not None) + ["'best_of'"] * (
-        body.get("best_of", int, 1) > 1
-    )
+    if body.get("logprobs", Any) is not None or body.get("best_of", int, 1) > 1:
+        lost.append("'logprobs' or 'best_of'")
     changes = {
         "messages": [{"role": "user", "content": "\n".join(texts)}],
         "max_tokens": body.get("max_tokens", int, _DEFAULT_MAX_TOKENS),

@@ -11,6 +11,7 @@ from outrider.engines.wire.chat import Chunk, Json
 from outrider.engines.wire.errors import ApiError
 
 _Messages = Annotated[list[Json], msgspec.Meta(min_length=1)]
+_Count = Annotated[int, msgspec.Meta(ge=1)]
 
 
 class Translation(msgspec.Struct, frozen=True):
@@ -35,6 +36,7 @@ class Api(msgspec.Struct, frozen=True):
     to_chat: Callable[[Body], Translation]
     from_chat: Callable[[Json, Body], Json] | None = None  # a whole reply, given the request
     writer: Callable[[Body], Writer] | None = None  # none if it has no streams
+    anthropic: bool = False  # its errors have Anthropic's shape
 
 
 class Call:
@@ -55,7 +57,13 @@ class Call:
     def choices(self) -> int:
         prompt = self.body.get("prompt", Any) if self.api.path == "completions" else None
         several = isinstance(prompt, list) and prompt and not isinstance(prompt[0], int)
-        return int(self.chat.get("n", int, 1)) * (len(prompt) if prompt and several else 1)
+        return int(self.chat.get("n", _Count, 1)) * (len(prompt) if prompt and several else 1)
+
+    @property
+    def ends_in_prefill(self) -> bool:
+        """The last message is the start of the answer."""
+        asked = self.api.anthropic or self.chat.get("continue_final_message", bool)
+        return bool(asked) and self.messages[-1].get("role") == "assistant"
 
     @cached_property
     def needs(self) -> set[str]:

@@ -46,11 +46,16 @@ class MessagesWriter:
     def end(self, usage: Json) -> bytes:
         if self._stopped:
             return _event("message_stop")
+        try:  # the SDK would read broken arguments as far as they go, and an agent would act on them
+            for block in self._blocks.calls.values():
+                _content(block, block.text, cut=self._blocks.finish == "length")
+        except ValueError as error:
+            return self.error(ApiError(502, f"The model's answer cannot be used: {error}"))
         rest, stop = self._write(self._blocks.end()), _stop(self._blocks, self._last_choice)
         return rest + _event("message_delta", delta=stop, usage=_usage(usage)) + _event("message_stop")
 
     def error(self, error: ApiError) -> bytes:
-        return sse.frame(error.body(anthropic=True), "error")
+        return sse.frame(error.event(anthropic=True), "error")
 
     def _write(self, steps: Iterable[Step]) -> bytes:
         events = []
@@ -74,6 +79,8 @@ class MessagesWriter:
             self._blocks.open = Block(_NATIVE_KINDS.get(event["content_block"]["type"], "reasoning"))
             for call in chunk.choices[0]["delta"].get("tool_calls", ()):
                 self._blocks.calls[call["index"]] = self._blocks.open
+        elif event["type"] == "content_block_delta" and self._blocks.open:
+            self._blocks.open.pieces.append(event["delta"].get("partial_json", ""))
         elif event["type"] == "content_block_stop":
             self._blocks.open = None
         elif event["type"] == "message_delta":
@@ -120,5 +127,5 @@ def _usage(fields: Json) -> Json:
     return {"input_tokens": usage.input - usage.cached, "output_tokens": usage.output} | cache
 
 
-MESSAGES = Api("messages", to_chat, from_chat, MessagesWriter)
-COUNT_TOKENS = Api("messages/count_tokens", to_chat)
+MESSAGES = Api("messages", to_chat, from_chat, MessagesWriter, anthropic=True)
+COUNT_TOKENS = Api("messages/count_tokens", to_chat, anthropic=True)

@@ -9,15 +9,8 @@ from outrider.engines.wire.body import Body
 from outrider.engines.wire.chat import Json, present, tool_call, user_content
 
 _TRANSLATED = (
-    "system",
-    "messages",
-    "tools",
-    "tool_choice",
-    "stop_sequences",
-    "metadata",
-    "thinking",
-    "output_config",
-)
+    "system", "messages", "tools", "tool_choice", "stop_sequences", "metadata", "thinking", "output_config",
+)  # fmt: skip
 # These tune Anthropic's own service, and mean nothing to another.
 _HINTS = ("cache_control", "context_management", "service_tier", "speed")
 _NO_CHAT_FORM = ("mcp_servers", "container", "inference_geo")

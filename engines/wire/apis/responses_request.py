@@ -9,31 +9,19 @@ from outrider.engines.wire.body import Body
 from outrider.engines.wire.chat import Json, present, tool_call, user_content
 from outrider.engines.wire.errors import ApiError
 
-STATEFUL = ("previous_response_id", "conversation", "background", "prompt")
+STATEFUL = ("store", "previous_response_id", "conversation", "background", "prompt")
 _TRANSLATED = (
-    "input",
-    "instructions",
-    "tools",
-    "tool_choice",
-    "parallel_tool_calls",
-    "max_output_tokens",
-    "text",
+    "input", "instructions", "tools", "tool_choice", "parallel_tool_calls", "max_output_tokens", "text",
     "reasoning",
-)
+)  # fmt: skip
 # These are about a stored response or its hosted tools. Through chat there is neither, and the reply says so.
 _STORAGE = (
-    "store",
-    "metadata",
-    "include",
-    "truncation",
-    "max_tool_calls",
-    "context_management",
-    "stream_options",
-)
+    "metadata", "include", "truncation", "max_tool_calls", "context_management", "stream_options",
+)  # fmt: skip
 
 
 class _Part(msgspec.Struct):
-    type: str
+    type: str = ""
     text: str = ""
     refusal: str = ""
     image_url: str | None = None
@@ -96,6 +84,11 @@ def _messages(items: list[_Item], lost: list[str]) -> list[Json]:
             if images and all(after.type != item.type for after in items[number + 1 : number + 2]):
                 messages.append({"role": "user", "content": images})
                 images = []
+        elif (
+            item.role == "assistant" and messages and "tool_calls" in messages[-1]
+        ):  # results must follow calls
+            said = [messages[-1]["content"], user_content(_parts(item.content, lost))]
+            messages[-1]["content"] = "".join(text for text in said if isinstance(text, str))
         elif item.type == "message" and item.role:
             role = "system" if item.role == "developer" else item.role
             messages.append({"role": role, "content": user_content(_parts(item.content, lost))})

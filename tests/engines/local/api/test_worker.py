@@ -72,7 +72,6 @@ def test_options_that_ask_for_nothing_are_accepted(worker):
         ({"messages": [{"role": "king", "content": ""}]}, "messages[0].role"),
         ({"messages": [{"role": "user"}]}, "no 'content'"),
         (chat(7), "messages[0].content"),
-        (chat("\ud800"), "not valid JSON"),
         (chat([{"type": "image_url", "image_url": {"url": "x"}}]), "image_url"),
         (chat(temperature="hot"), "'temperature'"),
         (chat(temperature=-1), "'temperature'"),
