@@ -43,6 +43,16 @@ def start(stack: ExitStack, core: int, port: int, *command: object) -> tuple[psu
     sys.exit(f"{command} did not start")
 
 
+def measure(
+    target: Target, load: tuple[str, int, int], seconds: float, figure: Callable[..., float]
+) -> float:
+    try:
+        return figure(*uvloop.run(drive(target, *load, seconds)))
+    except RuntimeError as error:
+        print(f"{target.url} failed: {str(error)[-100:]}", file=sys.stderr)
+        return float("nan")
+
+
 def compare(targets: dict[str, Target], seconds: float, repeats: int) -> None:
     measures: dict[str, tuple[tuple[str, int, int], Callable[[float, list[float]], float]]] = {
         "1 kB, requests/s": (("Answer", 1000, 32), lambda rate, _: rate),
@@ -55,10 +65,7 @@ def compare(targets: dict[str, Target], seconds: float, repeats: int) -> None:
     }
     print(f"| | {' | '.join(targets)} |\n|---|{'---|' * len(targets)}")
     for title, (load, figure) in measures.items():
-        rounds = [
-            [figure(*uvloop.run(drive(t, *load, seconds))) for t in targets.values()]
-            for _ in range(repeats + 1)
-        ]
+        rounds = [[measure(t, load, seconds, figure) for t in targets.values()] for _ in range(repeats + 1)]
         rounds = rounds[1:]  # the first warms up
         figures = [statistics.median(r[n] for r in rounds) for n in range(len(targets))]
         ratios = [statistics.median(r[0] / r[n] for r in rounds) for n in range(len(targets))]

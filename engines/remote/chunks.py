@@ -7,7 +7,7 @@ from outrider.engines.remote.failure import Failure, Kind, cut_off
 from outrider.engines.remote.reply import BROKEN_OFF, MALFORMED, ModelReply, checked, malformed
 from outrider.engines.remote.tidy import Tidy
 from outrider.engines.wire import sse
-from outrider.engines.wire.body import mend
+from outrider.engines.wire.body import decode_mended
 from outrider.engines.wire.chat import Chunk, Json, as_chunk
 
 _OBJECT = msgspec.json.Decoder(Json)
@@ -40,7 +40,7 @@ class ChunkStream:
                 return await self._read_unstreamed()
             data = await self._reply.response.read()
             for payload in self._parser.feed(data or b"\n\n"):
-                if payload.strip() and not self._take(mend(payload), chunks):
+                if payload.strip() and not self._take(payload, chunks):
                     break
             self._reply.check_size(self._parser.unfinished)
             if not data and not self.closed:
@@ -52,7 +52,7 @@ class ChunkStream:
 
     def _take(self, payload: bytes, chunks: list[Chunk]) -> bool:
         """False at the event that closes the stream."""
-        event = None if payload.startswith(sse.DONE) else _OBJECT.decode(payload)
+        event, payload = (None, payload) if payload.startswith(sse.DONE) else decode_mended(_OBJECT, payload)
         if event is not None and _is_error(event):
             raise self._reply.failure(
                 msgspec.json.encode(event["response"]) if "response" in event else payload

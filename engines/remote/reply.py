@@ -12,7 +12,7 @@ from outrider.engines.remote.dialects.interface import Dialect
 from outrider.engines.remote.failure import Failure, Kind, cut_off
 from outrider.engines.remote.http.response import Response
 from outrider.engines.wire.apis.interface import Call
-from outrider.engines.wire.body import NULL, mend
+from outrider.engines.wire.body import NULL, decode_mended
 from outrider.engines.wire.chat import Json, Usage
 
 # What reading a reply raises when it has the wrong shape.
@@ -85,9 +85,9 @@ class ModelReply(Reply):
 
     async def whole(self) -> tuple[bytes, Json | None]:
         """Its bytes, once they are known to hold an answer, and its usage in the chat form."""
-        data = mend(await self.data())
+        data = await self.data()
         try:
-            fields = _FIELDS.decode(data)
+            fields, data = decode_mended(_FIELDS, data)
             if fields.get(self.dialect.answer_key, NULL) == NULL or fields.get("error", NULL) != NULL:
                 raise self.failure(data)
             if "choices" in fields:

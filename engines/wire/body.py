@@ -4,12 +4,14 @@ import re
 from array import array
 from functools import cache
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from outrider.engines.wire.errors import ApiError
+
+T = TypeVar("T")
 
 MAX_DEPTH = 128
 NULL = Raw(b"null")
@@ -39,7 +41,7 @@ class Body:
         try:
             if not data.isascii():
                 data.decode()  # Raw would let broken UTF-8 through
-            return cls(_FIELDS.decode(mend(data.removeprefix(b"\xef\xbb\xbf"))))
+            return cls(decode_mended(_FIELDS, data.removeprefix(b"\xef\xbb\xbf"))[0])
         except msgspec.ValidationError as error:
             raise ApiError(400, f"The request body must be a JSON object. {error}.", code=_BAD) from None
         except (ValueError, RecursionError) as error:
@@ -64,15 +66,17 @@ class Body:
         return {key: raw for key, raw in self.fields.items() if key not in keys}
 
 
-def mend(data: bytes) -> bytes:
-    """Replaces half of a surrogate pair, as JavaScript leaves of a cut emoji. msgspec would refuse it."""
-    if b"\\ud" not in data and b"\\uD" not in data:
-        return data
-    return _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+def decode_mended(decoder: msgspec.json.Decoder[T], data: bytes) -> tuple[T, bytes]:
+    """Half of a surrogate pair, as JavaScript leaves of a cut emoji, is replaced. msgspec would refuse it."""
+    try:
+        return decoder.decode(data), data
+    except msgspec.DecodeError:
+        data = _ESCAPES.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+        return decoder.decode(data), data
 
 
 def _is_too_deep(data: bytes) -> bool:
-    if data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
+    if len(data) - len(data.replace(b"[", b"").replace(b"{", b"")) <= MAX_DEPTH:  # faster than `count`
         return False
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_STEPS, _NOT_STRUCTURE)
     outside_strings = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
