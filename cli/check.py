@@ -13,6 +13,5 @@ def check(file: Annotated[Path, Option("--config", "-c", help="The TOML configur
     """Validate a configuration file and load its policies. Exits with 2 if something is wrong."""
     config = read_config(file)
     Routing(config)
-    print(
-        f"{file} is valid. Models: {', '.join(config.models)}. Routes: {', '.join(config.routes) or 'none'}."
-    )
+    counts = f"{len(config.models)} models, {len(config.routes)} routes and {len(config.tenants)} tenants"
+    print(f"{file} is valid, with {counts}.")

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from outrider.cli.check import check
+from outrider.cli.key import key
+from outrider.cli.report import report
 from outrider.cli.route import route
 from outrider.cli.serve import serve
 from outrider.cli.worker import worker
@@ -15,7 +17,7 @@ from outrider.engines.wire.errors import SetupError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (serve, worker, check, route):
+for command in (serve, worker, check, route, key, report):
     app.command()(command)
 
 

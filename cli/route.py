@@ -13,10 +13,11 @@ from typer import Argument, Exit, Option
 
 from outrider.engines.wire.errors import ApiError, SetupError, suggest
 from outrider.engines.wire.logs import configure_logs
-from outrider.policies import ModelStatus, Request
+from outrider.policies import ModelStatus, Request, TenantStatus
 from outrider.router.config.defaults import local_config
 from outrider.router.config.file import read_config, read_text
 from outrider.router.routing import POLICY_FAILED, Routing
+from outrider.router.tenants.tenant import Tenant
 
 
 class _Message(msgspec.Struct):
@@ -42,6 +43,9 @@ def route(
         Path | None, Option(help="Rows with `prompt` or `messages`; prints JSON for each.")
     ] = None,
     name: Annotated[str | None, Option("--route", help="Which route.", show_default="the first")] = None,
+    tenant: Annotated[
+        str | None, Option(help="Decide as for this tenant, with its whole budget left.")
+    ] = None,
 ) -> None:
     """Show where a request would go, without calling a model."""
     if (prompt is None) == (jsonl is None):
@@ -51,23 +55,30 @@ def route(
         raise SetupError(f"{file} has no routes. Add a [routes.NAME] table.")
     if (chosen := name or next(iter(config.routes))) not in config.routes:
         raise SetupError(f"there is no route {chosen!r}. {suggest(chosen, config.routes)}")
+    if tenant is not None and tenant not in config.tenants:
+        raise SetupError(f"there is no tenant {tenant!r}. {suggest(tenant, config.tenants)}")
+    caller = (
+        Tenant(tenant, config.tenants[tenant], config.models) if tenant else Tenant.anonymous(config.models)
+    )
     rows = _read_rows(jsonl) if jsonl else [_Row(prompt)]
     configure_logs(config.server.log_level)
     models = {name: table.status(table.context) for name, table in config.models.items()}
     with redirect_stdout(sys.stderr), asyncio.Runner() as runner:  # a policy's prints are no decisions
         routing = Routing(config)
-        decisions = [runner.run(_decide(routing, chosen, row, models)) for row in rows]
+        decisions = [runner.run(_decide(routing, chosen, row, models, caller)) for row in rows]
     for decision in decisions:
         print(json.dumps(decision) if jsonl else "\n".join(f"{k + ':':12}{v}" for k, v in decision.items()))
     if any(decision["reason"] == POLICY_FAILED for decision in decisions):
         raise Exit(1)
 
 
-async def _decide(routing: Routing, name: str, row: _Row, models: dict[str, ModelStatus]) -> dict[str, Any]:
+async def _decide(
+    routing: Routing, name: str, row: _Row, models: dict[str, ModelStatus], tenant: Tenant
+) -> dict[str, Any]:
     messages = row.messages or [{"role": "user", "content": row.prompt}]
-    request = Request(messages, tools=row.tools or (), models=models)
+    request = Request(messages, tools=row.tools or (), models=models, tenant=TenantStatus(tenant.name))
     try:
-        decision, _ = await routing.decide(name, request, {"tools"} if row.tools else set())
+        decision, _ = await routing.decide(name, request, {"tools"} if row.tools else set(), tenant)
         model, reason = decision.model, decision.reason
     except ApiError as refusal:
         model, reason = None, f"rejected: {refusal.message}"

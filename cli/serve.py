@@ -1,9 +1,9 @@
 """`outrider serve`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from msgspec.structs import replace
 from typer import Option
 
 from outrider.cli.banner import print_banner
@@ -21,6 +21,9 @@ def serve(
     processes: Annotated[
         int | None, Option(min=1, max=256, help="That serve HTTP.", show_default="1")
     ] = None,
+    allow_anonymous: Annotated[
+        bool, Option("--allow-anonymous", help="Listen beyond loopback with no tenants.")
+    ] = False,
     small: Annotated[str | None, Option(help="The model for simple requests.", show_default=SMALL)] = None,
     large: Annotated[str | None, Option(help="The model for hard requests.", show_default=LARGE)] = None,
     draft: Annotated[str | None, Option(help="The large model's draft.", show_default=DRAFT)] = None,
@@ -35,11 +38,19 @@ def serve(
     if file and (small or large or draft or upstream):
         raise SetupError("--small, --large, --draft and --upstream are for running with no file.")
     config = read_config(file) if file else _without_file(small, large, draft, upstream)
-    config = replace(config, server=replace(config.server, processes=processes or config.server.processes))
-    configure_logs(config.server.log_level)
-    listener = listen(host or config.server.host, config.server.port if port is None else port)
-    url, model_to_try = url_of(listener), next(iter(config.routes or config.models))
-    run_gateway(config, listener, lambda models: print_banner(url, models, model_to_try))
+    server = config.server
+    configure_logs(server.log_level)
+    listener = listen(host or server.host, server.port if port is None else port)
+    url = url_of(listener, "https" if server.tls_cert else "http")
+    banner = partial(
+        print_banner,
+        url,
+        model_to_try=next(iter(config.routes or config.models)),
+        needs_key=bool(config.tenants),
+    )
+    run_gateway(
+        config, listener, banner, processes=processes or server.processes, allow_anonymous=allow_anonymous
+    )
 
 
 def _without_file(small: str | None, large: str | None, draft: str | None, upstream: str | None) -> Config:

@@ -31,6 +31,14 @@ class ModelStatus(msgspec.Struct, frozen=True):
     price: Price = Price()
 
 
+class TenantStatus(msgspec.Struct, frozen=True):
+    name: str = "(anonymous)"
+    budget_left: float = 1.0  # as a share, from 0 to 1
+
+
+_NOBODY = TenantStatus()
+
+
 class Request:
     """Messages and tools have the shapes of OpenAI's chat API, as read-only mappings and tuples."""
 
@@ -38,6 +46,7 @@ class Request:
     _tools: Sequence[Mapping[str, Any]]
     headers: Mapping[str, str]
     models: Mapping[str, ModelStatus]
+    tenant: TenantStatus
 
     def __init__(
         self,
@@ -46,12 +55,13 @@ class Request:
         tools: Sequence[Mapping[str, Any]] = (),
         headers: Mapping[str, str] = _EMPTY,
         models: Mapping[str, ModelStatus] = _EMPTY,
+        tenant: TenantStatus = _NOBODY,
     ) -> None:
-        vars(self).update(_messages=messages, _tools=tools, headers=headers, models=models)
+        vars(self).update(_messages=messages, _tools=tools, headers=headers, models=models, tenant=tenant)
 
     @classmethod
     def from_text(cls, text: str, **more: Any) -> "Request":
-        """A request of one user message, for a unit test. `more` takes tools, headers and models."""
+        """A request of one user message, for a unit test. `more` takes tools, headers, models, tenant."""
         return cls([{"role": "user", "content": text}], **more)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:

@@ -1,10 +1,13 @@
 """What a policy answers."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal
 
 import msgspec
 
 from outrider.policies.request import Request
+
+Priority = Literal["interactive", "batch"]
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -13,6 +16,7 @@ class Route(msgspec.Struct, frozen=True):
     model: str
     reason: str = ""
     fallback: Sequence[str] | None = None  # replaces the model's own chain
+    priority: Priority | None = None  # replaces the tenant's
 
 
 class Reject(Exception):

@@ -11,20 +11,19 @@ from outrider.engines.wire.logs import configure_logs
 from outrider.engines.wire.server import until_signalled
 from outrider.engines.wire.worker import Parent, Report
 from outrider.router.process import Setup, serving
-from outrider.router.routing import Routing
 
 
 async def serve(setup: Setup, listener: socket.socket, parent: Parent, draining: asyncio.Event) -> None:
-    async with serving(setup, Routing(setup.config), listener) as process:
+    async with serving(setup, listener) as process:
         parent.report(Report())
         await draining.wait()
-        await process.server.drain(setup.config.server.drain)
+        await process.server.drain(process.setup.config.server.drain)
 
 
 def main() -> None:
     parent, draining = Parent(), asyncio.Event()
     setup, listener = pickle.loads(parent.brief())  # from the parent, through a pipe of its own
-    parent.exit_with_it(setup.processes[setup.number])
+    parent.exit_with_it(setup.socket_of(setup.number))
     configure_logs(setup.config.server.log_level)
     try:
         uvloop.run(until_signalled(serve(setup, socket.socket(fileno=listener), parent, draining), draining))

@@ -1,4 +1,4 @@
-"""The gateway's endpoints. A request is: parse, route, dispatch, record."""
+"""The API under one configuration. A request is: authenticate, parse, route, dispatch, record."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
@@ -16,47 +16,53 @@ from outrider.engines.wire.errors import ApiError
 from outrider.engines.wire.exchange import Exchange
 from outrider.engines.wire.models import list_models
 from outrider.engines.wire.site import Handler, Site
-from outrider.policies import Request
+from outrider.policies import Request, TenantStatus
 from outrider.router.config.schema import Config
 from outrider.router.dispatch.attempts import Attempts
-from outrider.router.dispatch.chain import chain_for, roomier_than
+from outrider.router.dispatch.chain import Chain
 from outrider.router.dispatch.delivery import WholeDelivery
 from outrider.router.dispatch.job import Job
-from outrider.router.dispatch.plan import Plan
 from outrider.router.dispatch.stream import StreamDelivery
-from outrider.router.models.health import check_worker
-from outrider.router.models.model import Model, Statuses, WorkerModel
+from outrider.router.models.model import Model, Statuses
 from outrider.router.passthrough import pass_through
 from outrider.router.routing import Routing
 from outrider.router.telemetry import Telemetry
+from outrider.router.tenants.access import Access
+from outrider.router.tenants.meter import Meter, Terms
 
 _APIS = (CHAT, COMPLETIONS, EMBEDDINGS, RESPONSES, MESSAGES, COUNT_TOKENS)
 
 
 class Gateway:
     def __init__(
-        self, config: Config, routing: Routing, models: Mapping[str, Model], telemetry: Telemetry
+        self,
+        config: Config,
+        routing: Routing,
+        access: Access,
+        models: Mapping[str, Model],
+        terms: Terms,
+        telemetry: Telemetry,
     ) -> None:
         self._config = config
         self._routing = routing
+        self._access = access
         self._models = models
         self._statuses = Statuses(models)
+        self._terms = terms
         self._telemetry = telemetry
 
-    def site(self) -> Site:
+    def site(self, operators: Mapping[str, Handler]) -> Site:
         handlers = {f"POST /v1/{api.path}": self._recorded(partial(self._answer, api)) for api in _APIS}
-        handlers |= {
-            "GET /v1/models": self._list_models,
-            "GET /v1/models/": self._list_models,
-            "GET /health": self._health,
-            "GET /ready": self._ready,
-            "GET /metrics": self._metrics,
-        }
+        handlers |= {"GET /v1/models": self._list_models, "GET /v1/models/": self._list_models, **operators}
         return Site(handlers, others=self._recorded(self._pass_through))
 
     def _recorded(self, handle: Callable[[Job], Awaitable[web.StreamResponse]]) -> Handler:
         async def handler(exchange: Exchange) -> web.StreamResponse:
-            job = Job(exchange)
+            try:
+                job = Job(exchange, Meter(self._terms, self._access.tenant(exchange), exchange))
+            except ApiError as error:
+                self._telemetry.record_stranger(exchange, error)
+                raise
             try:
                 return await handle(job)
             except ApiError as error:
@@ -66,25 +72,30 @@ class Gateway:
                 job.status = 499 if isinstance(error, ConnectionError) else 500
                 raise
             finally:
+                job.meter.close()
                 self._telemetry.record(job)
 
         return handler
 
     async def _answer(self, api: Api, job: Job) -> web.StreamResponse:
-        headers = job.exchange.request.headers
-        call = Call(api, await job.exchange.body(), headers)
+        call, tenant = Call(api, await job.exchange.body(), job.exchange.request.headers), job.tenant
         if api is EMBEDDINGS and call.model not in self._models:
             return await self._embed_elsewhere(job, call)
-        request = Request(call.messages, tools=call.tools, headers=headers, models=self._statuses)
-        route, siblings = await self._routing.decide(call.model, request, call.needs)
+        left = await job.meter.budget_left() if self._routing.runs_a_file(tenant) else 1.0
+        caller = TenantStatus(tenant.name, left)
+        request = Request(
+            call.messages, tools=call.tools, headers=call.headers, models=self._statuses, tenant=caller
+        )
+        route, siblings = await self._routing.decide(call.model, request, call.needs, tenant)
         if api is COUNT_TOKENS and not self._models[route.model].provider.speaks(call):
             job.status = 200
             return job.exchange.json({"input_tokens": request.tokens})
-        chain = chain_for(call, request, route, siblings, self._models)
-        plan = Plan(chain, partial(roomier_than, route, siblings, call, self._models))
-        moved = "" if chain[0].name == route.model else f"{route.model} cannot take this request; "
+        if tenant.quota.tpm is not None and api is not COUNT_TOKENS:
+            job.meter.expect(request.tokens)
         delivery = StreamDelivery(job, call, request) if call.stream else WholeDelivery(job, call, request)
-        return await Attempts(job, call, delivery, plan, moved + route.reason).run()
+        return await Attempts(
+            job, call, delivery, Chain(call, request, tenant, self._models, route, siblings)
+        ).run()
 
     async def _embed_elsewhere(self, job: Job, call: Call) -> web.StreamResponse:
         """Embeddings are never routed, since two models' vectors cannot be compared."""
@@ -94,44 +105,37 @@ class Gateway:
         raise ApiError(404, message, code="model_not_found", param="model")
 
     async def _pass_through(self, job: Job, data: bytes | None = None) -> web.StreamResponse:
+        where = f"{job.exchange.request.method} {job.exchange.request.path[:200]!a}"
         if not (name := self._config.server.passthrough):
-            where = f"{job.exchange.request.method} {job.exchange.request.path[:200]!a}"
             message = f"Unknown path: {where}. To send such calls on to a provider, set server.passthrough."
             raise ApiError(404, message, code="unknown_url")
+        if not job.tenant.may_pass_through:
+            message = (
+                f"{where} would pass through unchecked, so {job.tenant.name} needs passthrough = true for it."
+            )
+            raise ApiError(403, message, code="passthrough_not_allowed")
         return await pass_through(job, self._models[name], data or await job.exchange.data())
 
     async def _list_models(self, exchange: Exchange) -> web.Response:
-        models = {name: model.facts() for name, model in self._models.items()}
+        tenant = self._access.tenant(exchange)
+        models = {name: model.facts() for name, model in self._models.items() if tenant.allows(name)}
         routes = {
-            name: _route_facts({n: models[n] for n in r.models}) for name, r in self._config.routes.items()
+            name: {n: models[n] for n in r.models if n in models} for name, r in self._config.routes.items()
         }
-        return exchange.json(list_models(exchange, routes | models))
-
-    async def _health(self, exchange: Exchange) -> web.Response:
-        return exchange.json({"status": "alive"})
-
-    async def _ready(self, exchange: Exchange) -> web.Response:
-        local = [model for model in self._models.values() if isinstance(model, WorkerModel)]
-        for model in local:
-            await check_worker(model)
-        if loading := [model.name for model in local if not model.replica.up]:
-            raise ApiError(503, f"Still loading: {', '.join(loading)}.", code="model_loading", retry_after=2)
-        return exchange.json({"status": "ready"})
-
-    async def _metrics(self, exchange: Exchange) -> web.Response:
-        exchange.require_key(self._config.server.admin_key)
-        return await self._telemetry.everyones_metrics(exchange)
+        return exchange.json(
+            list_models(exchange, {n: _route_facts(r) for n, r in routes.items() if r} | models)
+        )
 
 
 def _route_facts(models: dict[str, Json]) -> Json:
     """A route can take whatever one of its models can. Its price depends on the model that answers."""
     contexts = [facts["context"] for facts in models.values()]
-    features = {feature for facts in models.values() for feature in facts["features"]}
+    features = sorted({feature for facts in models.values() for feature in facts["features"]})
     context = None if None in contexts else max(contexts)
     return {
         "engine": "route",
         "models": list(models),
         "context": context,
-        "features": sorted(features),
+        "features": features,
         "price": None,
     }

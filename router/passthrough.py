@@ -4,10 +4,12 @@ from aiohttp import web
 
 from outrider.engines.remote.failure import Failure
 from outrider.engines.remote.reply import Reply
+from outrider.engines.wire.chat import Usage
 from outrider.engines.wire.errors import ApiError
 from outrider.router.dispatch.job import Job
 from outrider.router.dispatch.watchdog import Watchdog
 from outrider.router.models.model import Model
+from outrider.router.tenants.account import Need
 
 # Only these cross, so that neither a client's key and cookies nor the provider's can.
 _REQUEST_HEADERS = ("content-type", "accept", "range", "idempotency-key", "openai-beta", "anthropic-beta")
@@ -33,6 +35,7 @@ async def pass_through(job: Job, model: Model, data: bytes) -> web.StreamRespons
     job.model = exchange.headers["x-outrider-model"] = model.name
     if not (usable := model.usable()):
         raise ApiError(503, f"{model.name} is not being called, because {model.last_fault}.", retry_after=2)
+    await job.meter.admit(Need())
     headers = {name: request.headers[name] for name in _REQUEST_HEADERS if name in request.headers}
     try:
         async with Watchdog(model.config.timeout, streamed=False):
@@ -46,6 +49,7 @@ async def pass_through(job: Job, model: Model, data: bytes) -> web.StreamRespons
                 while piece := await upstream.read():
                     await response.write(piece)
                 job.status = upstream.status
+                await job.settle(model, Usage(), routable=False)
                 return response
     except Failure as failure:
         raise ApiError(failure.status, f"{model.name}: {failure.message}", code="upstream_failed") from None

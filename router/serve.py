@@ -6,95 +6,78 @@ import resource
 import socket
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
-from ipaddress import ip_address
-from pathlib import Path
+from contextlib import aclosing, suppress
 
-import msgspec
 import structlog
 import uvloop
+from msgspec.structs import replace
 
 from outrider.engines.wire.errors import SetupError
-from outrider.engines.wire.options import LocalModel
 from outrider.engines.wire.server import until_signalled
-from outrider.engines.wire.worker import Brief
 from outrider.router.config.schema import Config
+from outrider.router.models.model import WorkerModel
 from outrider.router.process import Process, Setup, serving
-from outrider.router.routing import Routing
 from outrider.router.supervisor import Supervisor
+from outrider.router.workers import Workers
 
 log = structlog.get_logger()
 
 OnReady = Callable[[dict[str, str]], None]  # takes a description of each model
 
-_LONGEST_SOCKET_FOLDER = 70  # a Unix socket's whole path has about 100 bytes
+_LONGEST_SOCKET_FOLDER = 60  # a Unix socket's whole path has about 100 bytes
 _ENOUGH_FILES = 2**20
 
 
-def run_gateway(config: Config, listener: socket.socket, on_ready: OnReady) -> None:
-    if not ip_address(listener.getsockname()[0]).is_loopback:
-        log.warning("the gateway asks for no key, so anyone who can reach this address can use the models")
+def run_gateway(
+    config: Config, listener: socket.socket, on_ready: OnReady, *, processes: int, allow_anonymous: bool
+) -> None:
     _allow_many_sockets()
-    routing, draining = Routing(config), asyncio.Event()
+    draining = asyncio.Event()
     parent = None if len(tempfile.gettempdir()) < _LONGEST_SOCKET_FOLDER else "/tmp"
     with tempfile.TemporaryDirectory(prefix="outrider-", dir=parent, ignore_cleanup_errors=True) as folder:
-        groups = enumerate(_by_device(config))
-        briefs = [Brief(f"{folder}/w{n}", models, config.server.log_level) for n, models in groups]
-        sockets = {name: brief.socket for brief in briefs for name in brief.models}
-        setup = Setup(config, sockets, [f"{folder}/g{n}" for n in range(config.server.processes)])
-        uvloop.run(until_signalled(_serve(setup, briefs, routing, listener, draining, on_ready), draining))
+        setup = Setup(config, folder, processes, allow_anonymous)
+        uvloop.run(until_signalled(_serve(setup, listener, draining, on_ready), draining))
 
 
-async def _serve(
-    setup: Setup,
-    briefs: list[Brief],
-    routing: Routing,
-    listener: socket.socket,
-    draining: asyncio.Event,
-    on_ready: OnReady,
-) -> None:
-    workers = [Supervisor("the worker", "outrider.engines.local", msgspec.json.encode(b)) for b in briefs]
+async def _serve(setup: Setup, listener: socket.socket, draining: asyncio.Event, on_ready: OnReady) -> None:
     shared = listener.dup()
-    setups = [msgspec.structs.replace(setup, number=n) for n in range(1, len(setup.processes))]
-    others = [
-        Supervisor(
-            "a gateway process", "outrider.router", pickle.dumps((each, shared.fileno())), [shared.fileno()]
-        )
-        for each in setups
-    ]
     try:
-        async with asyncio.TaskGroup() as tasks, serving(setup, routing, listener) as process:
-            background = [tasks.create_task(child.run()) for child in (*workers, *others)]
-            background.append(
-                tasks.create_task(_announce(setup.config, [*workers, *others], process, on_ready))
-            )
+        async with (
+            aclosing(Workers(setup.folder)) as workers,
+            asyncio.TaskGroup() as tasks,
+            serving(setup, listener, workers) as process,
+        ):
+            others = [_further(process, number, shared.fileno()) for number in range(1, setup.processes)]
+            background = [tasks.create_task(other.run()) for other in others]
+            background.append(tasks.create_task(_announce(process, workers, others, on_ready)))
             await draining.wait()
-            log.info("draining", seconds_at_most=setup.config.server.drain)
+            seconds = process.setup.config.server.drain
+            log.info("draining", seconds_at_most=seconds)
             shared.close()
-            await asyncio.gather(
-                process.server.drain(setup.config.server.drain), *(each.retire() for each in others)
-            )
+            await asyncio.gather(process.server.drain(seconds), *(other.retire() for other in others))
             for task in background:
                 task.cancel()
     except* SetupError as errors:
         raise errors.exceptions[0] from None
 
 
-async def _announce(config: Config, children: list[Supervisor], process: Process, on_ready: OnReady) -> None:
-    loaded = {model.name: model.describe() for child in children for model in (await child.started).models}
-    for model in process.local_models:
-        await model.serving.wait()
+def _further(first: Process, number: int, listener: int) -> Supervisor:
+    """It starts, and starts again, under the configuration that the first process has at that time."""
+
+    def brief() -> bytes:
+        return pickle.dumps((replace(first.setup, number=number), listener))
+
+    return Supervisor("a gateway process", "outrider.router", brief, [listener])
+
+
+async def _announce(process: Process, workers: Workers, others: list[Supervisor], on_ready: OnReady) -> None:
+    config = process.setup.config
+    loaded = {model.name: model.describe() for model in await workers.provide(config)}
+    await asyncio.gather(*(asyncio.shield(other.started) for other in others))
+    for model in process.models.values():
+        if isinstance(model, WorkerModel):
+            await model.serving.wait()
     on_ready({name: loaded.get(name) or table.describe(name) for name, table in config.models.items()})
-
-
-def _by_device(config: Config) -> list[dict[str, LocalModel]]:
-    """Which models share a worker. Only the worker, which has torch, knows what "auto" really finds."""
-    local = {name: m.engine for name, m in config.models.items() if isinstance(m.engine, LocalModel)}
-    same = {"auto": "cuda:0" if Path("/dev/nvidiactl").exists() else "cpu", "cuda": "cuda:0"}
-    devices: dict[str, dict[str, LocalModel]] = {}
-    for name, model in local.items():
-        devices.setdefault(same.get(model.device, model.device), {})[name] = model
-    return list(devices.values())
 
 
 def _allow_many_sockets() -> None:

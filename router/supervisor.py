@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
 
@@ -22,7 +22,9 @@ _STEADY_SECONDS = 10.0  # a child that dies sooner than this, again and again, i
 class Supervisor:
     """The child reads `brief` on its standard input, and answers with a Report, as wire/worker.py says."""
 
-    def __init__(self, name: str, module: str, brief: bytes, sockets: Sequence[int] = ()) -> None:
+    def __init__(
+        self, name: str, module: str, brief: Callable[[], bytes], sockets: Sequence[int] = ()
+    ) -> None:
         self.started: asyncio.Future[Report] = asyncio.get_running_loop().create_future()
         self._name = name
         # -P keeps the user's folder off the import path.
@@ -65,7 +67,7 @@ class Supervisor:
         )
         assert process.stdin and process.stdout
         try:
-            process.stdin.write(b64encode(self._brief) + b"\n")
+            process.stdin.write(b64encode(self._brief()) + b"\n")
             if not (line := await process.stdout.readline()):
                 status = await process.wait()
                 hint = " It was killed, perhaps for lack of memory." if status == -9 else ""

@@ -21,6 +21,7 @@ from prometheus_client.registry import Collector
 
 from outrider.engines.remote.failure import Failure
 from outrider.engines.remote.http.endpoint import WORKER, Endpoint
+from outrider.engines.wire.errors import ApiError
 from outrider.engines.wire.exchange import Exchange
 from outrider.router.dispatch.job import Job
 
@@ -31,10 +32,9 @@ _SCRAPE_SECONDS = 3.0
 
 
 class Telemetry:
-    def __init__(self, peers: Sequence[str]) -> None:
-        """`peers` are the sockets of the workers and of the gateway's other processes."""
+    def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._peers = [Endpoint("http://peer", WORKER, socket=peer) for peer in peers]
+        self._peers: list[Endpoint] = []
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -53,6 +53,16 @@ class Telemetry:
         self._failures = counter("failed_attempts", "Attempts that failed.", "kind").labels
         self._rescues = counter("rescues", "Streams that broke and were completed.").labels
 
+    def add_up(self, sockets: Sequence[str]) -> None:
+        """Those of the workers and of the gateway's other processes."""
+        self._peers = [Endpoint("http://peer", WORKER, socket=socket) for socket in sockets]
+
+    def record_stranger(self, exchange: Exchange, error: ApiError) -> None:
+        self._requests("", error.status).inc()
+        log.info(
+            "request", id=exchange.id, status=error.status, error=error.code, caller=exchange.request.remote
+        )
+
     def record(self, job: Job) -> None:
         seconds, exchange = perf_counter() - job.exchange.started, job.exchange
         self._requests(job.model, job.status).inc()
@@ -69,6 +79,7 @@ class Telemetry:
                     self._tokens(job.model, kind).inc(count)
         where = {
             "path": exchange.request.path[:100],
+            "tenant": job.tenant.name,
             "model": job.model,
             "reason": exchange.headers.get("x-outrider-reason"),
         }

@@ -14,6 +14,7 @@ SENTENCE = "the committee asked how the harbour could be rebuilt before winter, 
 class Target:
     url: str
     headers: dict[str, str] = field(default_factory=dict)
+    tenants: int = 0  # if any, requests take turns at their keys
 
     async def connect(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
         return await asyncio.open_connection(
@@ -33,6 +34,8 @@ class Target:
             "content-type": "application/json",
             "content-length": len(body),
         } | self.headers
+        if self.tenants:
+            headers["authorization"] = f"Bearer key-{number % self.tenants}"
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         return f"POST {parts.path}/chat/completions HTTP/1.1\r\n{lines}\r\n{body}".encode()
 
@@ -49,12 +52,15 @@ async def drive(
 ) -> tuple[float, list[float]]:
     """Requests a second, and the time of each."""
     times: list[float] = []
+    requests = [
+        target.request(verb, size, n) for n in range(max(connections, min(target.tenants, 10**7 // size)))
+    ]
     deadline = (began := perf_counter()) + seconds
 
     async def client(number: int) -> None:
-        (reader, writer), request = await target.connect(), target.request(verb, size, number)
+        reader, writer = await target.connect()
         while (started := perf_counter()) < deadline:
-            writer.write(request)
+            writer.write(requests[len(times) % len(requests)] if target.tenants > 1 else requests[number])
             length = re.search(rb"content-length: *(\d+)", await read_head(reader))
             body = await (
                 reader.readexactly(int(length[1])) if length else reader.readuntil(b"\r\n0\r\n\r\n")

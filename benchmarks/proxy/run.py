@@ -1,8 +1,8 @@
 """The gateway's own cost, on one core, beside a bare proxy and any peers. It needs Linux.
 
-It starts the mock upstream at http://127.0.0.1:9100/v1, the bare proxy, and Outrider with routing,
-metrics and logs on. Start each peer yourself, under `taskset -c 0`, with that upstream behind the model
-name "auto". The mock and the load share core 1.
+It starts the mock upstream at http://127.0.0.1:9100/v1, the bare proxy, and Outrider with a key, all
+quotas, the ledger, routing, metrics and logs on. Start each peer yourself, under `taskset -c 0`, with that
+upstream behind the model name "auto". The mock and the load share core 1.
 """
 
 import argparse
@@ -24,7 +24,7 @@ from load import Target, drive, hold_streams
 from upstream import EVENTS
 
 HERE = Path(__file__).parent
-MOCK, BARE, OUTRIDER = 9100, 9101, 9102
+MOCK, BARE, OUTRIDER, VARIANTS = 9100, 9101, 9102, 9110
 UPSTREAM = f"http://127.0.0.1:{MOCK}/v1"
 
 
@@ -36,11 +36,27 @@ def start(stack: ExitStack, core: int, port: int, *command: object) -> tuple[psu
     stack.callback(process.terminate)
     while process.poll() is None:
         try:
-            uvloop.run(drive(Target(f"http://127.0.0.1:{port}/v1"), "Answer", 1000, 1, 0.001))
+            uvloop.run(drive(Target(f"http://127.0.0.1:{port}/v1", tenants=1), "Answer", 1000, 1, 0.001))
             return psutil.Process(process.pid), time.perf_counter() - began
         except OSError:
             time.sleep(0.01)
     sys.exit(f"{command} did not start")
+
+
+def start_outrider(
+    stack: ExitStack, port: int, state: str = "state.db", tenants: int = 1
+) -> tuple[psutil.Process, float]:
+    file = Path(stack.enter_context(tempfile.TemporaryDirectory()), "outrider.toml")
+    model = f'url = "{UPSTREAM}"\nprice = {{ input = 0.1, output = 0.4 }}\nmax_output = 1000'
+    quota = "rpm = 10_000_000\ntpm = 10_000_000_000\nconcurrency = 10_000\nbudget = { amount = 1e6 }"
+    tables = [f'[server]\nstate = "{state}"', f"[models.small]\n{model}", f"[models.large]\n{model}"]
+    tables += ['[routes.auto]\nmodels = ["small", "large"]']
+    file.write_text(
+        "\n".join(tables + [f'[tenants.t{n}]\nkeys = ["key-{n}"]\n{quota}' for n in range(tenants)])
+    )
+    return start(
+        stack, 0, port, Path(sys.executable).with_name("outrider"), "serve", "-c", file, "--port", port
+    )
 
 
 def measure(
@@ -94,10 +110,19 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--streams", type=int, default=2000)
+    parser.add_argument("--redis", metavar="URL", help="also run Outrider with its state there")
+    parser.add_argument("--tenants", type=int, help="also run Outrider with this many")
     options = parser.parse_args()
     targets = {
-        name: Target(f"http://127.0.0.1:{port}/v1") for name, port in (("Outrider", OUTRIDER), ("bare", BARE))
+        "Outrider": Target(f"http://127.0.0.1:{OUTRIDER}/v1", tenants=1),
+        "bare": Target(f"http://127.0.0.1:{BARE}/v1"),
     }
+    variants = {"on Redis": (options.redis, 1, 1)} if options.redis else {}
+    if many := options.tenants:
+        variants |= {
+            f"{many} tenants, one calls": ("state.db", many, 1),
+            "all call": ("state.db", many, many),
+        }
     for peer in options.peers:
         name, (url, *headers) = peer.split("=")[0], peer.split("=", 1)[1].split(",")
         targets[name] = Target(url, dict(header.split(":", 1) for header in headers))
@@ -106,11 +131,11 @@ def main() -> None:
     with ExitStack() as stack:
         start(stack, 1, MOCK, sys.executable, HERE / "upstream.py", MOCK)
         start(stack, 0, BARE, sys.executable, HERE / "bare.py", BARE, UPSTREAM)
-        flags = ("--port", OUTRIDER, "--upstream", UPSTREAM, "--small", "mini", "--large", "maxi")
-        gateway, seconds = start(
-            stack, 0, OUTRIDER, Path(sys.executable).with_name("outrider"), "serve", *flags
-        )
+        gateway, seconds = start_outrider(stack, OUTRIDER)
         print(f"Outrider answered {seconds:.2f} s after it was started\n")
+        for port, (name, (state, tenants, active)) in enumerate(variants.items(), VARIANTS):
+            targets[name] = Target(f"http://127.0.0.1:{port}/v1", tenants=active)
+            start_outrider(stack, port, state, tenants)
         compare(targets, options.seconds, options.repeats)
         uvloop.run(churn(targets["Outrider"], gateway, options.streams))
 

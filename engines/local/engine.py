@@ -7,6 +7,7 @@ import msgspec
 import structlog
 import torch
 
+from outrider.draft.costs import StepCost
 from outrider.draft.proposal import MOST_GUESSES, Proposal
 from outrider.draft.speculator import Speculator
 from outrider.draft.verify.interface import Check, Verdict
@@ -54,6 +55,10 @@ class Engine:
     @property
     def load(self) -> int:
         return len(self.scheduler.waiting) + len(self.scheduler.running)
+
+    @property
+    def cost(self) -> StepCost:
+        return self._target.cost
 
     def rows_within(self, seconds: float) -> int:
         return min(self._target.cost.rows_within(seconds), _MOST_ROWS)

@@ -12,6 +12,9 @@ from outrider.engines.local.sequence import Sequence
 # A step stalls every other stream on the device, so it is kept short. This is about the least in
 # which a CPU reads a prompt at its full speed.
 STEP_SECONDS = 0.25
+# Batch work takes shorter steps, which an interactive request may have to wait out, and fewer turns.
+_BATCH_STEP_SECONDS = 0.02
+_BATCH_WEIGHT = 4
 
 
 class StepLoop:
@@ -32,7 +35,8 @@ class StepLoop:
         return [engine for engine in self._spent if engine.load]
 
     def _add(self, engine: Engine, sequence: Sequence) -> None:
-        if not engine.load:  # time spent idle earns nothing
+        first_urgent = not sequence.order.batch and engine.scheduler.has_only_batch_work
+        if first_urgent or not engine.load:  # it neither gains by time spent idle, nor pays for batch work
             self._spent[engine] = min((self._spent[other] for other in self._busy()), default=0.0)
         engine.add(sequence)
 
@@ -43,8 +47,9 @@ class StepLoop:
         busy = sorted(self._busy(), key=self._spent.__getitem__)
         for passed, engine in enumerate(busy):
             started = self._clock()
-            if engine.step(engine.rows_within(STEP_SECONDS)):
+            batch = engine.scheduler.has_only_batch_work
+            if engine.step(engine.rows_within(_BATCH_STEP_SECONDS if batch else STEP_SECONDS)):
                 for blocked in busy[:passed]:  # nor does time spent waiting for memory
                     self._spent[blocked] = self._spent[engine]
-                self._spent[engine] += self._clock() - started
+                self._spent[engine] += (self._clock() - started) * (_BATCH_WEIGHT if batch else 1)
                 return

@@ -28,6 +28,13 @@ class Order(msgspec.Struct, frozen=True, kw_only=True):
     stop: tuple[str, ...] = ()
     top_logprobs: int = 0
     salt: str = ""
+    tenant: str = ""
+    batch: bool = False
+
+    @property
+    def group(self) -> tuple[bool, str]:
+        """Who shares a fair share."""
+        return self.batch, self.tenant
 
 
 class Token(msgspec.Struct, frozen=True):

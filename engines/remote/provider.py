@@ -102,7 +102,10 @@ class Provider:
         fields, translated = dialect.request(call, prefill), call.api.path != dialect.path
         fields["model"] = self.name
         for key, value in extras.items():
-            fields.pop(key, None) if value is None else fields.update({key: value})
+            if value is None:
+                fields.pop(key, None)
+            else:
+                fields[dialect.limit_key if key == "max_tokens" else key] = value
         if dialect is openai.CHAT and (
             prefill or (translated and "prefill" in self.features and call.ends_in_prefill)
         ):

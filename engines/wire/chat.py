@@ -30,6 +30,7 @@ class Usage(msgspec.Struct, frozen=True):
     cached: int = 0
     output: int = 0
     reasoning: int = 0  # a part of the output
+    estimated: bool = False
 
     @classmethod
     def of(cls, usage: Json) -> "Usage":

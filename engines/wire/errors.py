@@ -45,6 +45,7 @@ class ApiError(Exception):
     def openai(self) -> dict[str, str | None]:
         kind = "server_error" if self.status >= 500 else "invalid_request_error"
         kind = "rate_limit_error" if self.status == 429 else kind
+        kind = self.code if self.code == "insufficient_quota" else kind
         return {"message": self.message, "type": kind, "param": self.param, "code": self.code}
 
     def event(self, *, anthropic: bool = False) -> bytes:

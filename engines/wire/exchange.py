@@ -75,12 +75,25 @@ class Exchange:
             message = f"The request body is over the limit of {self._limits.body_bytes} bytes."
             raise ApiError(413, message, code="request_too_large")
 
-    def require_key(self, key: str | None) -> None:
+    def keys(self) -> list[str]:
+        """Those that the client sent. Some send a real one beside a placeholder."""
         headers = self.request.headers
-        given = headers.get("x-api-key") or headers.get("authorization", "").partition(" ")[2].strip()
-        if key and not hmac.compare_digest(given.encode(errors="replace"), key.encode()):
-            message = "The API key is missing or wrong. Send it as 'Authorization: Bearer KEY'."
-            raise ApiError(401, message, code="invalid_api_key")
+        scheme, _, bearer = headers.get("authorization", "").partition(" ")
+        sent = (bearer.strip() if scheme.lower() == "bearer" else None, headers.get("x-api-key"))
+        return [key for key in sent if key]
+
+    def require_key(self, key: str | None) -> None:
+        if key and not any(
+            hmac.compare_digest(sent.encode(errors="replace"), key.encode()) for sent in self.keys()
+        ):
+            raise self.wrong_key()
+
+    def wrong_key(self) -> ApiError:
+        self.headers["www-authenticate"] = "Bearer"
+        message = (
+            f"The API key is {'wrong' if self.keys() else 'missing'}. Send it as 'Authorization: Bearer KEY'."
+        )
+        return ApiError(401, message, code="invalid_api_key")
 
     def reply(self, body: bytes, status: int = 200, content_type: str = "application/json") -> web.Response:
         return web.Response(body=body, status=status, headers={"content-type": content_type, **self.headers})
@@ -91,6 +104,8 @@ class Exchange:
     def refuse(self, error: ApiError) -> web.Response:
         if error.retry_after is not None:
             self.headers["retry-after"] = str(ceil(error.retry_after))
+        elif error.status == 429:
+            self.headers["x-should-retry"] = "false"
         response = self.reply(error.body(anthropic=self.is_anthropic), error.status)
         if error.status == 408:
             response.force_close()

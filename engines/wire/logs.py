@@ -4,7 +4,9 @@ Both renderers escape control characters, so that no user's text can forge a lin
 """
 
 import logging
+import os
 import sys
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -26,10 +28,17 @@ def configure_logs(level: Level = "info") -> None:
     structlog.configure(
         processors=processors,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *names: _Stderr(),
         cache_logger_on_first_use=True,
     )
     logging.basicConfig(handlers=[_Forward()], level=logging.WARNING, force=True)
+
+
+def audit(action: str, **facts: object) -> None:
+    """Written whatever the log's level."""
+    structlog.wrap_logger(None, wrapper_class=structlog.make_filtering_bound_logger("info")).info(
+        "audit", action=action, **facts
+    )
 
 
 def _json(logger: object, method: str, event: EventDict) -> str:
@@ -37,6 +46,14 @@ def _json(logger: object, method: str, event: EventDict) -> str:
         return msgspec.json.encode(event, enc_hook=str).decode()
     except UnicodeEncodeError:  # a path or a header that was not UTF-8
         return msgspec.json.encode({key: ascii(value) for key, value in event.items()}).decode()
+
+
+class _Stderr:
+    def _write(self, line: str) -> None:
+        with suppress(OSError):  # a full disk or a closed pipe must not fail a request
+            os.write(2, f"{line}\n".encode(errors="backslashreplace"))
+
+    debug = info = warning = error = critical = exception = _write
 
 
 class _Forward(logging.Handler):

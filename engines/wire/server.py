@@ -4,7 +4,9 @@ import asyncio
 import errno
 import signal
 import socket
+import ssl
 from collections.abc import Awaitable
+from ipaddress import ip_address
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -13,7 +15,7 @@ from aiohttp import web
 
 from outrider.engines.wire.errors import ApiError, SetupError
 from outrider.engines.wire.exchange import Exchange, Limits
-from outrider.engines.wire.site import Site
+from outrider.engines.wire.site import Handler
 
 _BACKLOG = 4096
 _IDLE_SECONDS = 650  # longer than a load balancer's own, so that it closes first
@@ -38,9 +40,13 @@ def listen_privately(path: str) -> socket.socket:
     return socket.create_server(path, family=socket.AF_UNIX, backlog=_BACKLOG)
 
 
-def url_of(listener: socket.socket) -> str:
+def is_loopback(listener: socket.socket) -> bool:
+    return ip_address(listener.getsockname()[0]).is_loopback
+
+
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 class _Connection(web.RequestHandler):
@@ -91,9 +97,16 @@ class _Connection(web.RequestHandler):
 class Server:
     """Serves inside `async with`. Leaving it cancels the requests that `drain` has not seen out."""
 
-    def __init__(self, site: Site, listener: socket.socket, limits: Limits | None = None) -> None:
+    def __init__(
+        self,
+        site: Handler,
+        listener: socket.socket,
+        limits: Limits | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
         self._site = site
         self._listener = listener
+        self._tls = tls
         self._limits = limits or Limits()
         self._draining = False
         self._running: set[asyncio.Task[None]] = set()
@@ -110,7 +123,11 @@ class Server:
             loop.create_unix_server if self._listener.family == socket.AF_UNIX else loop.create_server
         )
         self._accepting = await create(
-            lambda: _Connection(http, loop=loop, **options), sock=self._listener, backlog=_BACKLOG
+            lambda: _Connection(http, loop=loop, **options),
+            sock=self._listener,
+            backlog=_BACKLOG,
+            ssl=self._tls,
+            ssl_handshake_timeout=self._limits.header_seconds if self._tls else None,
         )
         self._sweeping = asyncio.create_task(self._time_out_slow_headers())
         return self

@@ -8,6 +8,7 @@ from outrider.engines.wire.errors import SetupError
 from outrider.engines.wire.options import LocalModel, RemoteModel
 from outrider.router.config.schema import Config, ModelConfig, RouteConfig, ServerConfig
 
+_NO_FILE = ":memory:"  # without prices there is no ledger worth a file
 _FAMILY = "HuggingFaceTB/SmolLM2-"
 SMALL, LARGE, DRAFT = (f"{_FAMILY}{size}-Instruct" for size in ("360M", "1.7B", "135M"))
 
@@ -16,7 +17,9 @@ def local_config(small: str | None = None, large: str | None = None, draft: str 
     large = large or LARGE
     if not draft and large.startswith(_FAMILY):  # another family would not share the draft's tokenizer
         draft = DRAFT
-    return _pair(LocalModel(path=small or SMALL), LocalModel(path=large, draft=draft), ServerConfig())
+    return _pair(
+        LocalModel(path=small or SMALL), LocalModel(path=large, draft=draft), ServerConfig(state=_NO_FILE)
+    )
 
 
 def upstream_config(url: str, small: str, large: str) -> Config:
@@ -31,7 +34,7 @@ def upstream_config(url: str, small: str, large: str) -> Config:
         raise SetupError(
             str(error).replace("url", "--upstream", 1).replace("api_key", "OUTRIDER_UPSTREAM_KEY", 1)
         ) from None
-    return _pair(pair[0], pair[1], ServerConfig(passthrough="large"))
+    return _pair(pair[0], pair[1], ServerConfig(state=_NO_FILE, passthrough="large"))
 
 
 def _pair(small: LocalModel | RemoteModel, large: LocalModel | RemoteModel, server: ServerConfig) -> Config:

@@ -5,6 +5,10 @@ import os
 import re
 import ssl
 import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +16,49 @@ from msgspec.structs import asdict, replace
 
 from outrider.engines.wire.errors import SetupError, suggest
 from outrider.engines.wire.options import LocalModel, RemoteModel
+from outrider.engines.wire.tls import tls_context
 from outrider.policies.builtin import BUILT_IN
-from outrider.router.config.schema import Config, ModelConfig, ModelKeys, RouteConfig, ServerConfig
-from outrider.router.config.tables import check_keys, read_table
+from outrider.router.config.schema import Config, ModelConfig, ModelKeys, RouteConfig, ServerConfig, Stamps
+from outrider.router.config.tables import check_keys, check_names, read_table
+from outrider.router.config.tenants import read_tenants
 
 
 def read_config(path: Path) -> Config:
     try:
-        return _config(tomllib.loads(read_text(path)), path.absolute().parent)
+        stamps, text = stamps_of([str(path.absolute())]), read_text(path)
+        config = _config(tomllib.loads(text), path.absolute().parent)
+        named = [each.policy for each in config.routes.values()] + [
+            each.policy for each in config.tenants.values()
+        ]
+        policies = sorted({policy for policy in named if policy and policy not in BUILT_IN})
+        return replace(
+            config,
+            file=path.absolute(),
+            stamps=stamps | stamps_of(policies),
+            version=_version(text, policies),
+        )
     except tomllib.TOMLDecodeError as error:
         raise SetupError(f"{path} is not valid TOML: {error}") from None
     except SetupError as error:
         raise SetupError(f"{path}: {error}") from None
+
+
+def stamps_of(paths: Iterable[str]) -> Stamps:
+    stamps: Stamps = dict.fromkeys(paths)
+    for path in stamps:
+        with suppress(OSError):
+            found = Path(path).stat()
+            stamps[path] = found.st_ino, found.st_size, found.st_mtime_ns
+    return stamps
+
+
+def _version(text: str, policies: list[str]) -> str:
+    """The same however an editor has saved the files."""
+    digest = sha256(text.replace("\r\n", "\n").encode())
+    for policy in policies:
+        with suppress(OSError):  # loading the policy will say so
+            digest.update(Path(policy).read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:12]
 
 
 def read_text(path: Path) -> str:
@@ -41,29 +76,22 @@ def read_text(path: Path) -> str:
 
 
 def _config(document: dict[str, Any], folder: Path) -> Config:
-    check_keys(document, list(Config.__struct_fields__), "")
+    check_keys(document, ["server", "models", "routes", "tenants"], "")
     models = {name: _model(table, f"models.{name}", folder) for name, table in _named(document, "models")}
     if not models:
         raise SetupError("there are no models. Add a [models.NAME] table with a path or a url.")
     for name, model in models.items():
-        _check_names(model.fallback, f"models.{name}.fallback", models)
+        check_names(model.fallback, f"models.{name}.fallback", models)
         if name in model.fallback:
             raise SetupError(f"models.{name}.fallback names the model itself. To ask it again, set retries.")
-    server = read_table(document.get("server", {}), ServerConfig, "server")
+    server = _server(document.get("server", {}), folder)
     if server.passthrough:
-        _check_names([server.passthrough], "server.passthrough", models)
+        check_names([server.passthrough], "server.passthrough", models)
         if isinstance(models[server.passthrough].engine, LocalModel):
             raise SetupError("server.passthrough names a local model. Write one that has a url.")
     routes = {name: _route(table, name, models, folder) for name, table in _named(document, "routes")}
-    return Config(server=server, models=models, routes=routes)
-
-
-def _check_names(names: list[str], where: str, models: dict[str, ModelConfig]) -> None:
-    for name in names:
-        if name not in models:
-            raise SetupError(f"{where} names {name!r}, which is no model. {suggest(name, models)}")
-        if names.count(name) > 1:
-            raise SetupError(f"{where} names {name!r} twice. Write each model once.")
+    tenants = read_tenants(_named(document, "tenants"), models, partial(_policy, folder))
+    return Config(server=server, models=models, routes=routes, tenants=tenants)
 
 
 def _named(document: dict[str, Any], section: str) -> list[tuple[str, object]]:
@@ -125,12 +153,24 @@ def _route(table: object, name: str, models: dict[str, ModelConfig], folder: Pat
     route = read_table(table, RouteConfig, where)
     if name in models:
         raise SetupError(f"{where} has the same name as models.{name}. Rename one of them.")
-    _check_names(route.models, f"{where}.models", models)
-    if route.policy in BUILT_IN:
-        return route
-    if not (path := _beside(folder, route.policy)).is_file() and path.suffix != ".py":
-        choices = suggest(route.policy, BUILT_IN)
+    check_names(route.models, f"{where}.models", models)
+    return replace(route, policy=_policy(folder, route.policy, where))
+
+
+def _policy(folder: Path, name: str, where: str) -> str:
+    if name in BUILT_IN:
+        return name
+    if not (path := _beside(folder, name)).is_file() and path.suffix != ".py":
         raise SetupError(
-            f"{where}.policy is {route.policy!r}, which is no built-in policy nor a file. {choices}"
+            f"{where}.policy is {name!r}, which is no built-in policy nor a file. {suggest(name, BUILT_IN)}"
         )
-    return replace(route, policy=str(path))
+    return str(path)
+
+
+def _server(table: object, folder: Path) -> ServerConfig:
+    server = read_table(table, ServerConfig, "server")
+    cert, key = (name and str(_beside(folder, name)) for name in (server.tls_cert, server.tls_key))
+    if cert:
+        tls_context(cert, key)
+    state = server.state if "://" in server.state else str(_beside(folder, server.state))
+    return replace(server, state=state, tls_cert=cert, tls_key=key)

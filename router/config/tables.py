@@ -2,7 +2,10 @@
 
 import os
 import re
-from typing import Any, TypeVar
+from collections.abc import Collection
+from functools import cache
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import inspect
@@ -15,7 +18,7 @@ _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 
 
 def read_table(table: object, kind: type[T], where: str) -> T:
-    fields = {field.name: field for field in msgspec.structs.fields(kind)}
+    fields = _fields(kind)
     given = check_keys(table, list(fields), where)
     values = {key: _read_value(value, fields[key].type, f"{where}.{key}") for key, value in given.items()}
     if missing := next((f for f in fields.values() if f.required and f.name not in values), None):
@@ -40,14 +43,32 @@ def check_keys(table: object, keys: list[str] | None, where: str) -> dict[str, A
     return table
 
 
+def check_names(names: list[str], where: str, models: Collection[str]) -> None:
+    for name in names:
+        if name not in models:
+            raise SetupError(f"{where} names {name!r}, which is no model. {suggest(name, models)}")
+        if names.count(name) > 1:
+            raise SetupError(f"{where} names {name!r} twice. Write each model once.")
+
+
+@cache
+def _fields(kind: type[msgspec.Struct]) -> dict[str, msgspec.structs.FieldInfo]:
+    return {field.name: field for field in msgspec.structs.fields(kind)}
+
+
 def _read_value(value: object, kind: Any, where: str) -> Any:
-    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
-        return read_table(value, kind, where)
+    for choice in get_args(kind) if get_origin(kind) is UnionType else [kind]:
+        if isinstance(choice, type) and issubclass(choice, msgspec.Struct):
+            return read_table(value, choice, where)
     expanded = _expand(value, where)
     try:
         return msgspec.convert(expanded, kind, strict=expanded == value)  # a variable may hold a number
     except msgspec.ValidationError:
-        shown = "" if where.endswith(("key", "headers", "query", "url")) else f" cannot be {value!r}"
+        shown = (
+            ""
+            if where.endswith(("key", "keys", "state", "headers", "query", "url"))
+            else f" cannot be {value!r}"
+        )
         raise SetupError(
             f"{where}{shown or ' is not valid'}. Write {_wanted(inspect.type_info(kind))}."
         ) from None

@@ -6,14 +6,38 @@ from outrider.engines.remote.dialects.interface import Prefill
 from outrider.engines.remote.reply import ModelReply
 from outrider.engines.wire.apis.interface import Call
 from outrider.engines.wire.chat import Json
-from outrider.router.models.model import Model, Replica
+from outrider.router.models.model import Model, Replica, WorkerModel
+from outrider.router.tenants.tenant import ANONYMOUS, Tenant
 
 
-class Attempt(msgspec.Struct, frozen=True):
+class Attempt(msgspec.Struct):
     model: Model
     replica: Replica
     call: Call
-    extras: Json  # the fields that the gateway sets
+    extras: Json  # the fields that the gateway sets, or with None removes
+    accepted: bool = False  # the upstream took it on, and so may charge for it
 
     async def open(self, prefill: Prefill | None = None) -> ModelReply:
-        return await self.model.provider.open(self.replica.endpoint, self.call, self.extras, prefill)
+        reply = await self.model.provider.open(self.replica.endpoint, self.call, self.extras, prefill)
+        self.accepted = True
+        return reply
+
+
+def isolating(call: Call, model: Model, tenant: Tenant) -> Json:
+    """The field that keeps tenants apart in a model's prefix cache."""
+    if tenant.name == ANONYMOUS:
+        return {}
+    if isinstance(model, WorkerModel) or "cache_salt" in model.provider.features:
+        return {"cache_salt": tenant.salt(call.body.get("cache_salt", str, ""))} if call.api.writer else {}
+    return {"cache_salt": None}
+
+
+def for_worker(call: Call, model: Model, tenant: Tenant, *, seed: int, priority: str, may_shed: bool) -> Json:
+    """With a seed, an answer can be replayed. The rest is for the worker's scheduler."""
+    timeout = model.config.timeout
+    return {
+        "seed": call.chat.get("seed", int, seed),
+        "tenant": tenant.name,
+        "priority": int(priority == "batch"),
+        "shed_after": (timeout.first_token if call.stream else timeout.total) if may_shed else None,
+    }

@@ -51,7 +51,7 @@ class WholeDelivery:
 
     @property
     def usage_so_far(self) -> Usage:
-        return Usage(self._request.tokens)
+        return Usage(self._request.tokens, estimated=True)
 
     def continues_on(self, model: Model) -> bool:
         return False
@@ -59,11 +59,11 @@ class WholeDelivery:
     async def attempt(self, attempt: Attempt) -> web.StreamResponse:
         async with Watchdog(attempt.model.config.timeout, streamed=False):
             with await attempt.open() as reply:
-                data, usage = await reply.whole()
+                data, told = await reply.whole()
         if self._call.api is not COUNT_TOKENS:
-            usage = usage or self._estimate(reply, data).as_chat()
-            data = data if reply.native else self._translate(reply, data, usage)
-            self._job.usage = Usage.of(usage)
+            usage = Usage.of(told) if told else self._estimate(reply, data)
+            data = data if reply.native else self._translate(reply, data, told or usage.as_chat())
+            await self._job.settle(attempt.model, usage, routable=bool(self._call.api.writer))
         return self._job.exchange.reply(data)
 
     async def give_up(self, error: ApiError) -> web.StreamResponse:
@@ -73,7 +73,7 @@ class WholeDelivery:
         written = (
             _text_bytes(msgspec.json.decode(data)[reply.dialect.answer_key]) if self._call.api.writer else 0
         )
-        return Usage(self._request.tokens, output=-(-written // 4))
+        return Usage(self._request.tokens, output=-(-written // 4), estimated=True)
 
     def _translate(self, reply: ModelReply, data: bytes, usage: Json) -> bytes:
         assert self._call.api.from_chat  # or the model would have had to speak the API itself

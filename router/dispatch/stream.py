@@ -34,6 +34,8 @@ class StreamDelivery:
         self._sent = Sent()
         self._response: web.StreamResponse | None = None
         self._client_is_slow = False
+        self._author: Model | None = None  # of the latest text that the client has
+        self._finish = b""  # held back until the ledger has the answer
 
     @property
     def begun(self) -> bool:
@@ -41,11 +43,11 @@ class StreamDelivery:
 
     @property
     def can_go_on(self) -> bool:
-        return not (self._sent.opaque or self._client_is_slow)
+        return not (self._sent.opaque or self._client_is_slow or self._finish)
 
     @property
     def usage_so_far(self) -> Usage:
-        return Usage(self._request.tokens, output=self._sent.tokens)
+        return Usage(self._request.tokens, output=self._sent.tokens, estimated=True)
 
     def continues_on(self, model: Model) -> bool:
         call = self._call
@@ -54,13 +56,16 @@ class StreamDelivery:
 
     async def attempt(self, attempt: Attempt) -> web.StreamResponse:
         prefill = self._sent.prefill() if self.begun and self.continues_on(attempt.model) else None
-        usage = await self._relay_from(attempt, prefill)
-        usage = _with_prefill(usage, prefill) if usage and prefill else usage
-        usage = usage or self.usage_so_far.as_chat()
-        self._job.usage = Usage.of(usage)
-        return await self._end(self._writer.end(usage))
+        told = await self._relay_from(attempt, prefill)
+        usage = self.usage_so_far if not told else _with_prefill(told, prefill) if prefill else Usage.of(told)
+        await self._job.settle(attempt.model, usage)
+        return await self._end(
+            self._finish + self._writer.end(usage.as_chat() if usage.estimated or not told else told)
+        )
 
     async def give_up(self, error: ApiError) -> web.StreamResponse:
+        if self._author:
+            self._job.abandon(self._author, self.usage_so_far)
         if self._client_is_slow:
             self._job.exchange.cut_if_begun()
         elif self.begun:
@@ -97,7 +102,10 @@ class StreamDelivery:
             attempt.replica.breaker.answer()
             ready, held = splice(held) if splice else held, []
             reply.check_size(self._sent.size + (splice.held_bytes if splice else 0))
-            if data := self._render(ready):
+            if stream.finished:
+                self._finish += self._render(ready)
+            elif data := self._render(ready):
+                self._author = attempt.model
                 await self._write(data, watchdog if moved else None)
             if moved and stream.finished:
                 watchdog.allow(_USAGE_SECONDS)
@@ -134,8 +142,8 @@ class StreamDelivery:
         return self._response
 
 
-def _with_prefill(usage: Json, prefill: Prefill) -> Json:
+def _with_prefill(usage: Json, prefill: Prefill) -> Usage:
     """To the model, the start of the answer was a part of the prompt."""
     told = Usage.of(usage)
     asked = max(1, told.input - prefill.tokens)
-    return Usage(asked, min(asked, told.cached), told.output + prefill.tokens, told.reasoning).as_chat()
+    return Usage(asked, min(asked, told.cached), told.output + prefill.tokens, told.reasoning, estimated=True)

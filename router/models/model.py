@@ -14,6 +14,7 @@ from outrider.policies import ModelStatus
 from outrider.router.config.schema import ModelConfig
 from outrider.router.models.affinity import Affinity
 from outrider.router.models.breaker import Breaker
+from outrider.router.tenants.money import Rates
 
 
 class Replica:
@@ -31,6 +32,7 @@ class Model:
         self.provider = provider
         self.replicas = {endpoint.name: Replica(endpoint) for endpoint in endpoints}
         self.context = config.context
+        self.rates = Rates.of(config.price)
         self.retries = config.retries
         self.last_fault = "it has no address"
         self._affinity = Affinity()

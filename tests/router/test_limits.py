@@ -8,7 +8,7 @@ import time
 import openai
 import pytest
 
-from tests.support.processes import CHAT, chat, eventually
+from tests.support.processes import CHAT, chat, eventually, is_listening
 from tests.support.upstream import HANG, begin, chunk, completion, frame, stream
 
 
@@ -19,7 +19,7 @@ def raw(gateway, data):
 
 
 def head(*lines):
-    return "\r\n".join([f"POST {CHAT} HTTP/1.1", "Host: here", *lines, "", ""]).encode()
+    return "\r\n".join([f"POST {CHAT} HTTP/1.1", "Host: localhost", *lines, "", ""]).encode()
 
 
 def test_a_body_may_be_large_but_not_past_the_limit(upstream, serve):
@@ -84,12 +84,7 @@ def test_sigterm_lets_running_streams_finish_and_takes_no_new_ones(upstream, ser
     idle = gateway.open("/health")
     idle.getresponse().read()
     gateway.process.terminate()
-
-    def refused():
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", gateway.port))
-
-    eventually(refused)
+    eventually(lambda: not is_listening(gateway.port))
     assert {"".join(c.choices[0].delta.content or "" for c in each) for each in streams} == {"One two"}
     assert gateway.process.wait() == 0
 

@@ -8,6 +8,7 @@ from outrider.engines.wire.options import LocalModel
 from outrider.policies import ModelStatus, Request, Route
 from outrider.router.config.schema import Config, ModelConfig, RouteConfig
 from outrider.router.routing import Routing
+from outrider.router.tenants.tenant import Tenant
 
 MODELS = {name: ModelConfig(engine=LocalModel(path=name)) for name in ("small", "large")}
 
@@ -15,7 +16,7 @@ MODELS = {name: ModelConfig(engine=LocalModel(path=name)) for name in ("small", 
 def decide(name="auto", request=None, needs=frozenset(), **route):
     routing = Routing(Config(models=MODELS, routes={"auto": RouteConfig(models=list(MODELS), **route)}))
     request = request or Request.from_text("Hi", models=dict.fromkeys(MODELS, ModelStatus()))
-    return asyncio.run(routing.decide(name, request, needs))[0]
+    return asyncio.run(routing.decide(name, request, needs, Tenant.anonymous(MODELS)))[0]
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import http.client
 import json
 import re
+import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -54,7 +56,7 @@ class Server:
     def __enter__(self):
         def ready():
             assert self.process.poll() is None, self.output
-            return re.search(r"ready at (http://127.0.0.1:(\d+))", self.output)
+            return re.search(r"ready at (https?://[\d.]+:(\d+))", self.output)
 
         try:
             found = eventually(ready)
@@ -104,10 +106,45 @@ class Server:
         message = whole.choices[0].message
         return SimpleNamespace(chunks=chunks, message=message, text=message.content, usage=whole.usage)
 
+    def ledger(self):
+        """The report's rows, by tenant and model."""
+        return {
+            (row["tenant"], row["model"]): row
+            for row in json.loads(run("report", "-c", self.file, "--json").stdout)
+        }
+
     def metric(self, name, **labels):
-        families = text_string_to_metric_families(self.call("/metrics").data.decode())
+        families = text_string_to_metric_families(self.call("/metrics", None, bearer("admin")).data.decode())
         samples = [sample for family in families for sample in family.samples if sample.name == name]
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+
+
+class RedisServer:
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        program = shutil.which("redis-server") or shutil.which("valkey-server")
+        assert program, "these tests need redis-server, which `make test` installs"
+        flags = ["--port", str(self.port), "--bind", "127.0.0.1", "--save", "", "--dir", str(folder)]
+        self.process = subprocess.Popen([program, *flags], stdout=subprocess.DEVNULL)
+        self.url = f"redis://127.0.0.1:{self.port}"
+
+    def __enter__(self):
+        eventually(lambda: is_listening(self.port))
+        return self
+
+    def __exit__(self, *error):
+        self.process.kill()
+        self.process.wait()
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
 
 
 def chat(text="Hello", model="any", **options):

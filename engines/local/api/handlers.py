@@ -1,15 +1,15 @@
 """A worker's endpoints. They run on the event loop, and hand sequences to the step loop's thread."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from outrider.engines.local.api.metrics import EngineMetrics
+from outrider.engines.local.api.queue import Queue
 from outrider.engines.local.api.reply import Reply
-from outrider.engines.local.api.request import read_delivery, read_order
+from outrider.engines.local.api.request import read_delivery, read_group, read_order
 from outrider.engines.local.loading import Served
 from outrider.engines.local.loop import StepLoop
 from outrider.engines.local.sequence import Sequence, Update
@@ -24,7 +24,7 @@ class Handlers:
     def __init__(self, models: Mapping[str, Served], loop: StepLoop) -> None:
         self._models = models
         self._loop = loop
-        self._held: Counter[str] = Counter()  # each model's requests, running or queued
+        self._queues = {name: Queue(name, each.options, each.engine.cost) for name, each in models.items()}
 
     async def models(self, exchange: Exchange) -> web.Response:
         facts = {name: {"context": served.about.context} for name, served in self._models.items()}
@@ -36,15 +36,8 @@ class Handlers:
     async def chat(self, exchange: Exchange) -> web.StreamResponse:
         body = await exchange.body()
         served = self._find(body.get("model", str, ""))
-        name, options = served.about.name, served.options
-        if self._held[name] >= options.max_running + options.max_queue:
-            message = f"The queue of {name} is full, with {self._held[name]} requests. Try again shortly."
-            raise ApiError(503, message, code="queue_full", retry_after=1)
-        self._held[name] += 1
-        try:
+        with self._queues[served.about.name].place(read_group(body)):
             return await self._answer(exchange, body, served)
-        finally:
-            self._held[name] -= 1
 
     async def _answer(self, exchange: Exchange, body: Body, served: Served) -> web.StreamResponse:
         delivery = read_delivery(body)
@@ -53,6 +46,10 @@ class Handlers:
         loop = asyncio.get_running_loop()
         sequence = Sequence(order, served.tokenizer, lambda u: loop.call_soon_threadsafe(inbox.put_nowait, u))
         reply = Reply(served, sequence, delivery.logprobs)
+        queue = self._queues[served.about.name]
+        if (patience := body.get("shed_after", float)) is not None:
+            queue.shed(sequence, patience)
+        queue.sequences.add(sequence)
         self._loop.submit(served.engine, sequence)
         try:
             if not delivery.stream:
@@ -67,6 +64,7 @@ class Handlers:
                 await response.write_eof(sse.frame(error.body()))
             return response
         finally:
+            queue.sequences.remove(sequence)
             sequence.aborted = True  # if the client left, the next step frees its blocks
 
     def _find(self, name: str) -> Served:

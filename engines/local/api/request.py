@@ -15,6 +15,7 @@ from outrider.engines.wire.errors import ApiError, suggest
 _HONOURED = (
     "model", "messages", "stream", "stream_options", "max_tokens", "max_completion_tokens", "cache_salt",
     "temperature", "top_p", "top_k", "seed", "stop", "logprobs", "top_logprobs",
+    "tenant", "priority", "shed_after",
 )  # fmt: skip
 # These label a request for its sender, and ask nothing of the answer.
 _LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")
@@ -77,6 +78,10 @@ def read_delivery(body: Body) -> Delivery:
     return Delivery(body.get("stream", bool, False), bool(usage), body.get("logprobs", bool, False))
 
 
+def read_group(body: Body) -> tuple[bool, str]:
+    return body.get("priority", int, 0) > 0, body.get("tenant", Annotated[str, Meta(max_length=1000)], "")
+
+
 def read_order(body: Body, served: Served) -> Order:
     _refuse_unsupported(body)
     sampling = Sampling(
@@ -93,7 +98,10 @@ def read_order(body: Body, served: Served) -> Order:
     limits = [body.get(key, _Positive) for key in ("max_tokens", "max_completion_tokens")]
     stop = body.get("stop", _Stops, [])
     prompt = _prompt(body, served)
+    batch, tenant = read_group(body)
     return Order(
+        tenant=tenant,
+        batch=batch,
         prompt=prompt,
         max_tokens=min([served.about.context - len(prompt), *filter(None, limits)]),
         sampling=sampling,

@@ -9,13 +9,15 @@ from collections import OrderedDict
 from collections.abc import Callable
 from itertools import count
 
+Rank = tuple[bool, int]  # whether a request is batch work, and its number in order of arrival
+
 
 class Budget:
     def __init__(self, size: int) -> None:
         self.size = size
         self.pools: list[BlockPool] = []
         self.clock = count()  # orders idle blocks across pools
-        self.claims: dict[BlockPool, tuple[int, int]] = {}  # each pool's waiting request: arrival, bytes
+        self.claims: dict[BlockPool, tuple[Rank, int]] = {}  # each pool's waiting request, and its bytes
 
     @property
     def used(self) -> int:
@@ -54,7 +56,7 @@ class BlockPool:
         affordable = self._budget.used + blocks * self.block_bytes <= self._budget.size
         return affordable and self.used + blocks <= self.capacity
 
-    def claim(self, blocks: int, arrival: int) -> bool:
+    def claim(self, blocks: int, arrival: Rank) -> bool:
         """has_room for a new request, which must leave room for those that waited longer in other pools.
 
         Such a request can count on its own pool's blocks, since nothing newer is admitted there.

@@ -29,4 +29,5 @@ class Dialect(msgspec.Struct, frozen=True):
         lambda call: []
     )  # the parts of a chat request that it has no form for
     continues: bool = False  # it has a form for a prefill
+    limit_key: str = "max_tokens"
     anthropic: bool = False  # its errors have Anthropic's shape

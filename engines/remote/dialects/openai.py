@@ -60,4 +60,11 @@ COMPLETIONS = Dialect(
     "completions", "choices", lambda call, _: _metered(call.body, call), reader=lambda _: _completions_chunk
 )
 EMBEDDINGS = Dialect("embeddings", "data", _unchanged)
-RESPONSES = Dialect("responses", "output", _unchanged, _responses_usage, reader=lambda _: _responses_chunk)
+RESPONSES = Dialect(
+    "responses",
+    "output",
+    _unchanged,
+    _responses_usage,
+    reader=lambda _: _responses_chunk,
+    limit_key="max_output_tokens",
+)

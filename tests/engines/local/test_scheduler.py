@@ -160,3 +160,25 @@ def test_two_models_borrow_from_one_budget_and_both_finish(tiny, tiny_draft):
         assert budget.resident <= size
     alone = Rig(tiny)
     assert [a.ids for a in answers] == [alone.ask(prompt_of(60, n), 80).ids for n in range(3) for _ in rigs]
+
+
+def test_an_interactive_request_takes_a_batch_requests_place_and_has_the_step_to_itself(tiny):
+    rig = Rig(tiny, speculate="off", max_running=2)
+    flood = [rig.add(prompt_of(30, n), 20, batch=True) for n in range(6)]
+    rig.step()
+    urgent = rig.add(prompt_of(60, 9), 20)
+    rig.step()
+    assert [len(answer.ids) for answer in (urgent, *flood)] == [1, 1, 1, 0, 0, 0, 0]
+    rig.drain()
+    assert [answer.ids for answer in flood] == [Rig(tiny).ask(prompt_of(30, n), 20).ids for n in range(6)]
+
+
+def test_tenants_get_equal_places_and_equal_rows_however_much_each_sends(tiny):
+    rig = Rig(tiny, speculate="off", max_running=4)
+    greedy = [rig.add(prompt_of(400, n), tenant="greedy") for n in range(10)]
+    rig.step()
+    modest = [rig.add(prompt_of(400, n), tenant="modest") for n in range(10, 13)]
+    before = sum(answer.sequence.computed for answer in greedy)
+    rig.step()
+    assert [sequence.order.tenant for sequence in rig.engine.scheduler.running].count("modest") == 2
+    assert sum(a.sequence.computed for a in modest) == sum(a.sequence.computed for a in greedy) - before == 32

@@ -44,10 +44,10 @@ def test_a_new_request_does_not_pass_an_older_one_that_waits_in_another_pool():
     budget = Budget(4)
     first, second = pool_of(budget, 1, []), pool_of(budget, 1, [])
     second.take()
-    assert not first.claim(4, arrival=1)
-    assert not second.claim(1, arrival=2)
+    assert not first.claim(4, arrival=(False, 1))
+    assert not second.claim(1, arrival=(False, 2))
     first.drop_claim()
-    assert second.claim(1, arrival=2)
+    assert second.claim(1, arrival=(False, 2))
 
 
 def test_it_does_pass_one_that_waits_only_for_its_own_pool():
@@ -55,5 +55,5 @@ def test_it_does_pass_one_that_waits_only_for_its_own_pool():
     first, second = pool_of(budget, 1, []), pool_of(budget, 1, [])
     for _ in range(6):
         first.take()
-    assert not first.claim(6, arrival=1)
-    assert second.claim(4, arrival=2)
+    assert not first.claim(6, arrival=(False, 1))
+    assert second.claim(4, arrival=(False, 2))

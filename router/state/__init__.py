@@ -1,0 +1,1 @@
+"""What the gateway stores: the accounts of tenants, and the ledger."""
