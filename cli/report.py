@@ -18,7 +18,6 @@ from outrider.router.state.interface import Rows, StoreDown, Sums, store_at
 from outrider.router.tenants.money import UNIT
 
 _DAY = ["%Y-%m-%d"]
-_PATIENCE = 30
 
 
 def report(
@@ -53,11 +52,10 @@ async def _read(state: str) -> Rows:
         return []  # nothing has been served yet
     store = store_at(state)
     try:
-        async with asyncio.timeout(_PATIENCE):
-            await store.open()
-            rows = await store.ledger()
-    except (StoreDown, TimeoutError) as error:
-        raise SetupError(f"cannot read the ledger: {str(error) or 'its store does not answer'}") from None
+        await store.open()
+        rows = await store.ledger()
+    except StoreDown as error:
+        raise SetupError(f"cannot read the ledger: {error}") from None
     await store.close()
     return rows
 

@@ -1,5 +1,6 @@
 """The API under one configuration. A request is: authenticate, parse, route, dispatch, record."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
@@ -73,7 +74,7 @@ class Gateway:
                 raise
             finally:
                 job.meter.close()
-                self._telemetry.record(job)
+                asyncio.get_running_loop().call_soon(self._telemetry.record, job)  # after the reply has left
 
         return handler
 

@@ -8,6 +8,7 @@ import msgspec
 from outrider.engines.wire.errors import SetupError
 
 FORMAT = 1
+PATIENCE = 2.0  # seconds, after which a store counts as down
 
 
 class Line(msgspec.Struct, frozen=True, array_like=True):

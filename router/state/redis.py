@@ -4,8 +4,10 @@ One script swaps each account for its revision, if it is still as it was read, a
 same step. Otherwise it gives the newer account, to be revised again.
 """
 
+import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -15,7 +17,16 @@ from redis.asyncio import Redis
 from redis.exceptions import AuthenticationError
 
 from outrider.engines.wire.errors import SetupError
-from outrider.router.state.interface import FORMAT, Line, Revise, Rows, StoreDown, Sums, check_format
+from outrider.router.state.interface import (
+    FORMAT,
+    PATIENCE,
+    Line,
+    Revise,
+    Rows,
+    StoreDown,
+    Sums,
+    check_format,
+)
 
 _SWAP = """
 local format = redis.call('GET', 'outrider:format')
@@ -34,6 +45,7 @@ for n, change in ipairs(cjson.decode(ARGV[2])) do
 end
 return newer
 """
+_READING_SECONDS = 120
 _FIELD = msgspec.json.Decoder(tuple[Line, str])
 
 
@@ -48,42 +60,50 @@ class RedisStore:
         self._accounts: dict[str, bytes] = {}  # as last seen
 
     async def open(self) -> None:
-        try:
-            check_format(int(await self._redis.get("outrider:format") or FORMAT), self._where)
-        except AuthenticationError:
-            raise SetupError(f"{self._where} refused the password in server.state") from None
-        except (RedisError, OSError) as error:
-            raise StoreDown(str(error)) from None
+        async with self._patiently(PATIENCE):
+            try:
+                check_format(int(await self._redis.get("outrider:format") or FORMAT), self._where)
+            except AuthenticationError:
+                raise SetupError(f"{self._where} refused the password in server.state") from None
 
     async def update(self, revisions: Mapping[str, Revise]) -> None:
-        tenants = list(revisions)
-        while tenants:
-            revised = {tenant: revisions[tenant](self._accounts.get(tenant)) for tenant in tenants}
-            changes = [
-                (self._accounts.get(tenant, b"").decode(), account.decode(), _increments(rows))
-                for tenant, (account, rows) in revised.items()
-            ]
-            keys = [f"outrider:account:{tenant}" for tenant in tenants]
-            try:
-                newer = await self._swap(keys, [FORMAT, msgspec.json.encode(changes)])
-            except (RedisError, OSError) as error:
-                raise StoreDown(str(error)) from None
-            for tenant, found in zip(tenants, newer, strict=True):
-                self._accounts[tenant] = revised[tenant][0] if found == 0 else found
-            tenants = [tenant for tenant, found in zip(tenants, newer, strict=True) if found != 0]
+        async with self._patiently(PATIENCE):
+            while revisions:
+                revisions = await self._try(revisions)
 
     async def ledger(self) -> Rows:
         lines: defaultdict[Line, dict[str, int]] = defaultdict(dict)
-        try:
+        async with self._patiently(_READING_SECONDS):
             async for field, value in self._redis.hscan_iter("outrider:ledger", count=1000):
                 line, column = _FIELD.decode(field)
                 lines[line][column] = int(value)
-        except (RedisError, OSError) as error:
-            raise StoreDown(str(error)) from None
         return [(line, Sums(**columns)) for line, columns in lines.items()]
 
     async def close(self) -> None:
         await self._redis.aclose()
+
+    async def _try(self, revisions: Mapping[str, Revise]) -> dict[str, Revise]:
+        """Gives those that another replica was ahead of."""
+        revised = {tenant: revise(self._accounts.get(tenant)) for tenant, revise in revisions.items()}
+        changes = [
+            (self._accounts.get(tenant, b"").decode(), account.decode(), _increments(rows))
+            for tenant, (account, rows) in revised.items()
+        ]
+        keys = [f"outrider:account:{tenant}" for tenant in revised]
+        newer = dict(
+            zip(revised, await self._swap(keys, [FORMAT, msgspec.json.encode(changes)]), strict=True)
+        )
+        for tenant, found in newer.items():
+            self._accounts[tenant] = revised[tenant][0] if found == 0 else found
+        return {tenant: revisions[tenant] for tenant, found in newer.items() if found != 0}
+
+    @asynccontextmanager
+    async def _patiently(self, seconds: float) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except (RedisError, OSError) as error:
+            raise StoreDown(str(error) or f"{self._where} gave no answer in {seconds:g} s") from None
 
 
 def _increments(rows: Rows) -> list[tuple[str, str]]:

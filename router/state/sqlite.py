@@ -8,11 +8,21 @@ import asyncio
 import sqlite3
 from collections.abc import Callable, Mapping
 from functools import partial
+from time import monotonic
 
 from msgspec.structs import astuple
 
 from outrider.engines.wire.errors import SetupError
-from outrider.router.state.interface import FORMAT, Line, Revise, Rows, StoreDown, Sums, check_format
+from outrider.router.state.interface import (
+    FORMAT,
+    PATIENCE,
+    Line,
+    Revise,
+    Rows,
+    StoreDown,
+    Sums,
+    check_format,
+)
 
 _APPLICATION_ID = 0x4F555452  # "OUTR"
 _LINE, _SUMS = ", ".join(Line.__struct_fields__), Sums.__struct_fields__
@@ -29,7 +39,6 @@ _WRITE = "INSERT INTO accounts VALUES (?, ?) ON CONFLICT DO UPDATE SET account =
 _ADD = "INSERT INTO ledger VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET " + ", ".join(
     f"{column} = {column} + excluded.{column}" for column in _SUMS
 )
-_OPEN_SECONDS = 1.5
 
 
 class SqliteStore:
@@ -39,14 +48,14 @@ class SqliteStore:
     async def open(self) -> None:
         try:
             self._db = sqlite3.connect(self._path, timeout=0, isolation_level=None)
-            async with asyncio.timeout(_OPEN_SECONDS):
-                if await self._when_unlocked(self._is_empty):
-                    await self._when_unlocked(partial(self._db.execute, "PRAGMA journal_mode = WAL"))
-                    await self._when_unlocked(partial(self._atomically, self._create))
+            if await self._when_unlocked(self._is_empty):
+                self._db.execute("PRAGMA page_size = 1024")  # each commit writes whole pages, for a few bytes
+                await self._when_unlocked(partial(self._db.execute, "PRAGMA journal_mode = WAL"))
+                await self._when_unlocked(partial(self._atomically, self._create))
+            self._db.execute("PRAGMA wal_autocheckpoint = 4000")
             self._db.execute("PRAGMA synchronous = NORMAL")
-        except (sqlite3.Error, TimeoutError) as error:
-            cause = str(error) or "it is locked"
-            raise SetupError(f"cannot open the state in {self._path}: {cause}. Set server.state.") from None
+        except sqlite3.Error as error:
+            raise SetupError(f"cannot open the state in {self._path}: {error}. Set server.state.") from None
 
     async def update(self, revisions: Mapping[str, Revise]) -> None:
         try:
@@ -95,10 +104,11 @@ class SqliteStore:
 
     async def _when_unlocked(self, work: Callable[[], object]) -> object:
         """SQLite's own wait for another process would block the event loop."""
+        deadline = monotonic() + PATIENCE
         while True:
             try:
                 return work()
             except sqlite3.OperationalError as error:
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or monotonic() > deadline:
                     raise
             await asyncio.sleep(0.001)

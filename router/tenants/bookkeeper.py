@@ -10,13 +10,12 @@ from time import time
 
 import structlog
 
-from outrider.router.state.interface import Store, StoreDown
+from outrider.router.state.interface import PATIENCE, Store, StoreDown
 from outrider.router.tenants.book import LEASE_SECONDS, Book, Turn
 from outrider.router.tenants.tenant import OPERATOR
 
 log = structlog.get_logger()
 
-PATIENCE = 2.0  # seconds, after which the store counts as down
 _RETRY_SECONDS = 0.5
 _MOST_A_TURN = 500  # tenants, so that a backlog cannot outlast the patience
 
@@ -34,9 +33,8 @@ class Bookkeeper:
 
     async def __aenter__(self) -> "Bookkeeper":
         try:
-            async with asyncio.timeout(PATIENCE):
-                await self._store.open()
-        except (StoreDown, TimeoutError) as error:
+            await self._store.open()
+        except StoreDown as error:
             self._went_down(error)
             self.mark(OPERATOR)  # so that it is tried again
         self._tasks = [asyncio.create_task(work) for work in (self._keep(), self._renew())]
@@ -82,9 +80,8 @@ class Bookkeeper:
         for tenant in tenants:
             del self._due[tenant]
         try:
-            async with asyncio.timeout(PATIENCE):
-                await self._store.update({tenant: turn.revise for tenant, turn in turns.items()})
-        except (StoreDown, TimeoutError, ValueError, OverflowError) as error:
+            await self._store.update({tenant: turn.revise for tenant, turn in turns.items()})
+        except (StoreDown, ValueError, OverflowError) as error:
             self._went_down(error)
             self._fail(turns)
             return False
@@ -113,5 +110,5 @@ class Bookkeeper:
 
     def _went_down(self, error: Exception) -> None:
         if not self.is_down:
-            log.error("the state store is down", cause=str(error) or f"no answer in {PATIENCE:g} s")
+            log.error("the state store is down", cause=str(error))
         self.is_down = True
