@@ -11,7 +11,7 @@ run: install  ## Serve the default models. Pass flags as ARGS="--port 9000".
 install: .venv/installed .links  ## Set up .venv, with the development tools.
 
 test: lint redis  ## Run lint, types and tests.
-	PATH="$$PATH:$(CURDIR)/.venv/redis/bin" $(BIN)/pytest $(ARGS)
+	PATH="$$PATH:$(CURDIR)/.venv/redis/bin" $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -32,6 +32,8 @@ def report(
     if as_json and as_csv:
         raise SetupError("give one of --json and --csv")
     first, last = str((since or datetime.min).date()), str((until or datetime.max).date())
+    if first > last:
+        raise SetupError("--since is later than --until")
     groups: defaultdict[tuple[str, ...], Sums] = defaultdict(Sums)
     for line, sums in asyncio.run(_read(read_config(file).server.state)):
         if first <= line.day <= last:
@@ -49,7 +51,8 @@ def report(
 
 async def _read(state: str) -> Rows:
     if "://" not in state and not await asyncio.to_thread(Path(state).exists):
-        return []  # nothing has been served yet
+        print(f"outrider: nothing has been recorded yet: there is no {state}", file=sys.stderr)
+        return []
     store = store_at(state)
     try:
         await store.open()

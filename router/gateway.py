@@ -92,7 +92,7 @@ class Gateway:
             job.status = 200
             return job.exchange.json({"input_tokens": request.tokens})
         if tenant.quota.tpm is not None and api is not COUNT_TOKENS:
-            job.meter.expect(request.tokens)
+            job.meter.expect(call, request.tokens)
         delivery = StreamDelivery(job, call, request) if call.stream else WholeDelivery(job, call, request)
         return await Attempts(
             job, call, delivery, Chain(call, request, tenant, self._models, route, siblings)

@@ -89,12 +89,17 @@ class Process:
                 self._workers.keep_only(self.setup.config)
 
     async def _await_workers(self, config: Config, models: dict[str, Model]) -> None:
-        if self._workers:
-            await self._workers.provide(config)
-        while not all(model.has_served for model in models.values() if isinstance(model, WorkerModel)):
-            if self.reloader.is_outdated():
-                raise SetupError("the file changed again while its local models were loading")
-            await asyncio.sleep(0.1)
+        """A later change, such as a revoked key, is not kept waiting behind a model that loads."""
+        local = [model for model in models.values() if isinstance(model, WorkerModel)]
+        loading = asyncio.ensure_future(self._workers.provide(config) if self._workers else asyncio.sleep(0))
+        try:
+            while not (loading.done() and (loading.exception() or all(model.has_served for model in local))):
+                if self.reloader.is_outdated():
+                    raise SetupError("the file changed again while its local models were loading")
+                await asyncio.sleep(0.05)
+            loading.result()
+        finally:
+            loading.cancel()
 
 
 @asynccontextmanager

@@ -53,10 +53,10 @@ class Reloader:
             old = self._config
             try:
                 self._config = await self._load()
-            except SetupError as error:
+            except Exception as error:  # nothing may end the watch, or a revoked key would live on
                 if self._speaks:
                     audit("reload", outcome="refused", cause=cause, error=str(error), version=old.version)
-                raise
+                raise SetupError(str(error)) from None
             if self._speaks:
                 audit(
                     "reload",
@@ -76,5 +76,7 @@ class Reloader:
         for key in _NEED_A_RESTART:
             if getattr(config.server, key) != getattr(self._config.server, key):
                 raise SetupError(f"server.{key} has changed, and that takes a restart")
+        if self._config.tenants and not config.tenants:  # as a file that was cut short would have it
+            raise SetupError("the file has lost all its tenants, and to stop asking for keys takes a restart")
         await self._change(config)
         return config

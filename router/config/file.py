@@ -21,6 +21,7 @@ from outrider.policies.builtin import BUILT_IN
 from outrider.router.config.schema import Config, ModelConfig, ModelKeys, RouteConfig, ServerConfig, Stamps
 from outrider.router.config.tables import check_keys, check_names, read_table
 from outrider.router.config.tenants import read_tenants
+from outrider.router.tenants.keys import hash_key
 
 
 def read_config(path: Path) -> Config:
@@ -91,6 +92,9 @@ def _config(document: dict[str, Any], folder: Path) -> Config:
             raise SetupError("server.passthrough names a local model. Write one that has a url.")
     routes = {name: _route(table, name, models, folder) for name, table in _named(document, "routes")}
     tenants = read_tenants(_named(document, "tenants"), models, partial(_policy, folder))
+    admin = server.admin_key and hash_key(server.admin_key)
+    if sharer := next((name for name, tenant in tenants.items() if admin in tenant.keys), None):
+        raise SetupError(f"tenants.{sharer}.keys has the admin key. Make another with `outrider key`.")
     return Config(server=server, models=models, routes=routes, tenants=tenants)
 
 

@@ -36,9 +36,11 @@ def read_tenants(
 
 
 def _hashed(key: str, where: str) -> str:
-    if not key or (key.startswith(HASHED) and not re.fullmatch(r"[0-9a-fA-F]{64}", key.removeprefix(HASHED))):
+    if key and not key.lower().startswith(HASHED):
+        return hash_key(key)
+    if not re.fullmatch(r"[0-9a-f]{64}", key.lower().removeprefix(HASHED)):
         raise SetupError(f"{where}.keys has a hash that is not 64 hex digits. Make one with `outrider key`.")
-    return key.lower() if key.startswith(HASHED) else hash_key(key)
+    return key.lower()
 
 
 def _check_models(tenant: TenantConfig, where: str, models: Mapping[str, ModelConfig]) -> None:

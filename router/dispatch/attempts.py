@@ -14,7 +14,7 @@ from outrider.engines.remote.failure import Failure, Kind
 from outrider.engines.wire.apis.interface import Call
 from outrider.engines.wire.chat import Json, Usage
 from outrider.engines.wire.errors import ApiError
-from outrider.router.dispatch.attempt import Attempt, for_worker, isolating
+from outrider.router.dispatch.attempt import Attempt, fencing, for_worker, isolating
 from outrider.router.dispatch.chain import Chain
 from outrider.router.dispatch.delivery import Delivery
 from outrider.router.dispatch.final_error import Trail, final_error
@@ -45,6 +45,7 @@ class Attempts:
         self._failed: set[Replica] = set()
         self._trail: Trail = []
         self._restarting: WorkerModel | None = None
+        self._latest_text: tuple[Model, Usage] | None = None  # of a failed attempt that reached the client
         self._over_budget: OverBudget | None = None
 
     async def run(self) -> web.StreamResponse:
@@ -88,7 +89,7 @@ class Attempts:
 
     async def _extras(self, model: Model) -> Json:
         call, tenant, begun = self._call, self._job.tenant, self._delivery.begun
-        extras = isolating(call, model, tenant)
+        extras = isolating(call, model, tenant) | fencing(call, tenant)
         if isinstance(model, WorkerModel):
             priority, may_shed = (
                 self._chain.route.priority or tenant.config.priority,
@@ -114,6 +115,7 @@ class Attempts:
         finally:
             replica.load -= 1
         replica.breaker.succeed()
+        self._write_off_replaced()
         self._job.status, self._job.rescued = 200, rescuing
         return response
 
@@ -134,9 +136,11 @@ class Attempts:
         self._plan.queue.remove(model)
         if self._count:
             self._trail.append((model.name, Failure(Kind.UNUSABLE, refusal.message)))
-        elif isinstance(refusal, OverBudget) and not self._over_budget:
+        if isinstance(refusal, OverBudget) and not self._over_budget:
             self._over_budget, self._reason = refusal, f"over budget for {model.name}; {self._reason}"
-            self._plan.queue = [cheaper for cheaper in self._chain.cheaper() if cheaper is not model]
+            passed = {model.name, *(name for name, _ in self._trail)}
+            others = [*(self._plan.queue if self._count else ()), *self._chain.cheaper()]
+            self._plan.queue = [other for other in dict.fromkeys(others) if other.name not in passed]
 
     def _skip(self, model: Model) -> None:
         self._plan.queue.remove(model)
@@ -156,14 +160,28 @@ class Attempts:
             cause = f"status {failure.status}" if failure.from_upstream else failure.message
             where = {"id": self._job.exchange.id, "model": model.name, "replica": replica.endpoint.name}
             log.warning("an attempt failed", **where, kind=failure.kind.value, cause=cause)
-            worked = attempt.accepted or failure.kind is Kind.SILENT
-            self._job.meter.waste(model, self._delivery.usage_so_far if worked else Usage())
+            self._write_off(attempt, failure)
         if isinstance(model, WorkerModel):
             self._note_of_worker(model, failure)
         else:
             self._note_of_remote(model, replica, failure)
         if self._delivery.begun:
             self._plan.prefer(lambda each: each is self._restarting or self._delivery.continues_on(each))
+
+    def _write_off(self, attempt: Attempt, failure: Failure) -> None:
+        """The operator pays for a failed attempt, unless the tenant is left with its text."""
+        usage = self._delivery.usage_so_far
+        if attempt.reached_client:
+            self._write_off_replaced()
+            self._latest_text = attempt.model, usage
+        elif attempt.accepted or failure.kind is Kind.SILENT:
+            self._job.meter.waste(attempt.model, Usage(usage.input))
+        else:
+            self._job.meter.waste(attempt.model, Usage())
+
+    def _write_off_replaced(self) -> None:
+        if self._latest_text:
+            self._job.meter.waste(*self._latest_text)
 
     def _note_of_remote(self, model: Model, replica: Replica, failure: Failure) -> None:
         if failure.kind in _UPSTREAMS_FAULT:

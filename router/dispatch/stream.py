@@ -105,7 +105,7 @@ class StreamDelivery:
             if stream.finished:
                 self._finish += self._render(ready)
             elif data := self._render(ready):
-                self._author = attempt.model
+                self._author, attempt.reached_client = attempt.model, True
                 await self._write(data, watchdog if moved else None)
             if moved and stream.finished:
                 watchdog.allow(_USAGE_SECONDS)

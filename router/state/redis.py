@@ -37,7 +37,7 @@ for n, change in ipairs(cjson.decode(ARGV[2])) do
     local found = redis.call('GET', KEYS[n]) or ''
     if found == change[1] then
         redis.call('SET', KEYS[n], change[2])
-        for _, add in ipairs(change[3]) do redis.call('HINCRBY', 'outrider:ledger', add[1], add[2]) end
+        for _, add in ipairs(change[3]) do redis.call('HINCRBY', add[1], add[2], add[3]) end
         newer[n] = 0
     else
         newer[n] = found
@@ -74,9 +74,10 @@ class RedisStore:
     async def ledger(self) -> Rows:
         lines: defaultdict[Line, dict[str, int]] = defaultdict(dict)
         async with self._patiently(_READING_SECONDS):
-            async for field, value in self._redis.hscan_iter("outrider:ledger", count=1000):
-                line, column = _FIELD.decode(field)
-                lines[line][column] = int(value)
+            async for month in self._redis.scan_iter("outrider:ledger:*", count=1000):
+                async for field, value in self._redis.hscan_iter(month, count=1000):
+                    line, column = _FIELD.decode(field)
+                    lines[line][column] = int(value)
         return [(line, Sums(**columns)) for line, columns in lines.items()]
 
     async def close(self) -> None:
@@ -106,10 +107,10 @@ class RedisStore:
             raise StoreDown(str(error) or f"{self._where} gave no answer in {seconds:g} s") from None
 
 
-def _increments(rows: Rows) -> list[tuple[str, str]]:
-    """The numbers go as text, since Lua would round them."""
+def _increments(rows: Rows) -> list[tuple[str, str, str]]:
+    """A month has a hash of its own, to delete when it is old. Lua would round numbers, so they are text."""
     return [
-        (msgspec.json.encode((line, column)).decode(), str(value))
+        (f"outrider:ledger:{line.day[:7]}", msgspec.json.encode((line, column)).decode(), str(value))
         for line, sums in rows
         for column, value in msgspec.structs.asdict(sums).items()
         if value

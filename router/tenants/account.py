@@ -49,7 +49,7 @@ class Second(msgspec.Struct, array_like=True):
 
 
 class Hold(msgspec.Struct, array_like=True):
-    """All that one process has running. It is a lease: it lapses unless the process renews it."""
+    """All that one process has running. It lapses unless the process renews it."""
 
     requests: int
     amount: int
@@ -65,7 +65,7 @@ class Account(msgspec.Struct):
     def age(self, now: float) -> None:
         while self.minute and self.minute[0].at <= now - MINUTE:
             del self.minute[0]
-        month = day_of(now)[:7]
+        month = day_of(now)[:7]  # which sorts before its own days, and after all earlier ones
         if self.spent and min(self.spent) < month:
             self.spent = {day: amount for day, amount in self.spent.items() if day > month}
         for owner, hold in list(self.holds.items()):

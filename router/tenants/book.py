@@ -1,4 +1,8 @@
-"""What this process has to tell the store about one tenant, and one turn at telling it. No I/O here."""
+"""What this process has to tell the store about one tenant, and one turn at telling it. No I/O here.
+
+A request has a Lease, and makes an Ask before each attempt. A tenant's Book sums the leases, and collects the
+Dues of requests that have ended. A Turn takes all that to the Account, where the sum is this process's Hold.
+"""
 
 import asyncio
 
@@ -15,7 +19,8 @@ _ACCOUNT = msgspec.json.Decoder(Account)
 class Lease(msgspec.Struct):
     """One request's part of its process's hold."""
 
-    tokens: int  # estimated, for the limit a minute
+    tokens: int  # counted in the minute until it is settled: its prompt, and the most that it may write
+    prompt: int = 0  # only this must fit, or a generous limit on output could never be admitted
     arrived: float | None = None  # once it is admitted
     amount: int = 0
     closed: bool = False
@@ -84,9 +89,14 @@ class Turn:
         self._asks, book.asks = [(ask, ask.lease.amount) for ask in book.asks if not ask.lease.closed], []
         self._waiters, book.waiters = book.waiters, []
         self._answers: list[Answer] = []
+        self.found_damage = False
 
     def revise(self, stored: bytes | None) -> tuple[bytes, Rows]:
-        account = self._account = _ACCOUNT.decode(stored) if stored else Account()
+        try:
+            account = self._account = _ACCOUNT.decode(stored) if stored else Account()
+        except ValueError:  # it is left as it is, and must not stop other tenants' turns
+            self.found_damage = True
+            return stored or b"", []
         account.age(self._now)
         known = account.holds[self._owner].turn if self._owner in account.holds else 0
         rows: Rows = []
@@ -117,7 +127,7 @@ class Turn:
 
     def _answer(self, account: Account, hold: Hold, ask: Ask, held: int) -> Answer:
         arriving, now = ask.lease.arrived is None, self._now
-        refusal = account.refuse_arrival(ask.quota, self._used, ask.lease.tokens, now) if arriving else None
+        refusal = account.refuse_arrival(ask.quota, self._used, ask.lease.prompt, now) if arriving else None
         if isinstance(result := refusal or account.afford(ask.quota, ask.need, held, now), int):
             hold.amount += max(ask.keeps, ask.need.amount(result)) - held
             if arriving:

@@ -81,15 +81,17 @@ class Bookkeeper:
             del self._due[tenant]
         try:
             await self._store.update({tenant: turn.revise for tenant, turn in turns.items()})
-        except (StoreDown, ValueError, OverflowError) as error:
+        except Exception as error:  # whatever it is, requests must not wait on a task that has died
             self._went_down(error)
             self._fail(turns)
             return False
         if self.is_down:
             self.is_down = False
             log.warning("the state store is back")
-        for turn in turns.values():
-            turn.end(stored=True)
+        for tenant, turn in turns.items():
+            if turn.found_damage:
+                log.error("a stored account is damaged. Delete it to start it afresh.", tenant=tenant)
+            turn.end(stored=not turn.found_damage)
         return True
 
     def _fail(self, turns: dict[str, Turn]) -> None:
@@ -110,5 +112,5 @@ class Bookkeeper:
 
     def _went_down(self, error: Exception) -> None:
         if not self.is_down:
-            log.error("the state store is down", cause=str(error))
+            log.error("the state store is down", cause=str(error) or repr(error))
         self.is_down = True

@@ -15,7 +15,7 @@ from outrider.router.tenants.book import Answer, Ask, Lease
 from outrider.router.tenants.bookkeeper import Bookkeeper
 from outrider.router.tenants.money import Rates
 from outrider.router.tenants.tenant import OPERATOR, Tenant
-from outrider.router.tenants.worst_case import worst_case
+from outrider.router.tenants.worst_case import stated_limit, worst_case
 
 _LIMITS = {"rpm": "requests a minute", "tpm": "tokens a minute", "concurrency": "requests at once"}
 
@@ -51,18 +51,18 @@ class Meter:
             await self._keeper.flush(self.tenant.name)
         return max(0.0, book.account.left(quota, self._keeper.clock()) / quota.budget)
 
-    def expect(self, tokens: int) -> None:
-        self._lease.tokens = tokens
+    def expect(self, call: Call, prompt: int) -> None:
+        output = min((stated_limit(call) or 0) * call.choices, self.tenant.quota.tpm or 0)
+        self._lease.prompt, self._lease.tokens = prompt, prompt + output
 
     async def reserve(self, call: Call, model: Model, *, begun: bool) -> Json:
         """The fields that hold the attempt to its reservation. `begun` keeps the last one too."""
         need = Need() if self.tenant.quota.budget is None else worst_case(call, model)
         tokens = await self.admit(need, keeps=self._lease.amount if begun else 0)
-        if not need.per_token:
-            return {}
-        return {"n_predict": None} | (
-            {"max_tokens": tokens, "max_completion_tokens": None} if need.flexible else {}
-        )
+        cap = {"max_tokens": tokens, "max_completion_tokens": None} if need.flexible else {}
+        return (
+            cap | {"n_predict": None} if need.per_token else {}
+        )  # llama.cpp would put that before the limit
 
     async def admit(self, need: Need, keeps: int = 0) -> int:
         if not self._keeper.is_down and not self.tenant.has_limits:
@@ -140,7 +140,7 @@ class Meter:
             return OverBudget(429, message, code="insufficient_quota", retry_after=refusal.wait)
         message = f"{name} has a limit of {getattr(quota, refusal.limit)} {_LIMITS[refusal.limit]}."
         if refusal.wait is None:
-            message += f" This request alone has about {self._lease.tokens} tokens."
+            message += f" This request alone has about {self._lease.prompt} tokens."
         return ApiError(
             429, message, code="rate_limit_exceeded", retry_after=refusal.wait and max(1, refusal.wait)
         )

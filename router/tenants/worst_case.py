@@ -15,6 +15,7 @@ _TOOL_PROMPT_TOKENS = 600  # Anthropic adds instructions for tools
 _NOT_INPUT = frozenset(
     ("model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "temperature")
 )
+_FILES = ("file", "input_file", "document")  # a few bytes may name, or unpack to, any amount of text
 _IMAGES = ("image_url", "input_image", "image")
 
 
@@ -22,9 +23,12 @@ def stated_limit(call: Call) -> int | None:
     """The client's own limit on output. To some servers, zero or less means none."""
     if call.api.path == "completions" and call.body.get("max_tokens", int) is None:
         return None
+    return max(limits) if (limits := _limits(call)) and min(limits) > 0 else None
+
+
+def _limits(call: Call) -> list[int]:
     limits = [call.chat.get(key, int) for key in ("max_tokens", "max_completion_tokens")]
-    stated = [limit for limit in limits if limit is not None]
-    return int(max(stated)) if stated and min(stated) > 0 else None
+    return [limit for limit in limits if limit is not None]
 
 
 def worst_case(call: Call, model: Model) -> Need:
@@ -34,21 +38,36 @@ def worst_case(call: Call, model: Model) -> Need:
         return Need(fixed)
     per_token = rates.output * call.choices * max(1, call.body.get("best_of", int, 1))
     if limit := stated_limit(call):
-        return Need(fixed, per_token, min(limit, model.config.max_output or limit))
+        return Need(fixed, per_token, limit)
     most = model.config.max_output or _USUAL_MAX_OUTPUT
-    if call.api.path == "completions":
-        most = call.chat.get("max_tokens", int) if call.chat.get("max_tokens", int) > 0 else most
+    if implied := [limit for limit in _limits(call) if limit > 0]:
+        most = min(implied)
     if model.context:  # a server may refuse a cap that does not fit beside the prompt
         most = min(most, max(model.context - input_tokens, model.context // 8, 1))
     return Need(fixed, per_token, most, flexible=True)
 
 
+class _Unbounded(Exception):
+    """Names what makes the input so."""
+
+
 def _most_input(call: Call, model: Model) -> int:
-    if call.lost and call.api.path in ("messages", "responses") and model.rates.input:
-        if not model.context:
-            message = f"With {call.lost[0]}, its cost has no bound unless {model.name} states a context."
-            raise ApiError(403, f"{message} A tenant with a budget cannot send it.", code="unbounded_cost")
-        return model.context
+    try:
+        return _weigh_call(call, model)
+    except _Unbounded as cause:
+        if model.context or not model.rates.input:
+            return model.context or 0
+        message = f"With {cause}, a request's cost has no bound unless {model.name} states its context."
+        raise ApiError(
+            403, f"{message} A tenant with a budget cannot send it.", code="unbounded_cost"
+        ) from None
+
+
+def _weigh_call(call: Call, model: Model) -> int:
+    if call.lost and call.api.path in ("messages", "responses"):
+        raise _Unbounded(call.lost[0])
+    if call.body.get("web_search_options", Any) is not None:
+        raise _Unbounded("a web search")
     total = _TEMPLATE_TOKENS
     for key, raw in call.body.fields.items():
         if key in ("messages", "input") and isinstance(items := _decode(raw), list):
@@ -71,6 +90,8 @@ def _weigh_part(part: Any, image_tokens: int) -> int:
         return _weigh(part)
     if part.get("type") in _IMAGES and "role" not in part:
         return image_tokens
+    if part.get("type") in _FILES:
+        raise _Unbounded("a file")
     for key in ("content", "output"):
         if isinstance(inner := part.get(key), list):
             return _weigh(part | {key: ""}) + sum([_weigh_part(each, image_tokens) for each in inner])

@@ -226,7 +226,7 @@ def tunnel(listener, asked):
     client, _ = listener.accept()
     asked.append(target := client.recv(65536).split()[1].decode())
     server = socket.create_connection(("127.0.0.1", int(target.split(":")[1])))
-    client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+    client.sendall(b"HTTP/1.0 200 OK\r\nContent-Length: 0\r\n\r\n")
     threading.Thread(target=pump, args=(server, client), daemon=True).start()
     pump(client, server)
 

@@ -45,6 +45,9 @@ def test_a_change_takes_effect_and_drops_no_request(upstream, serve, processes):
         eventually(lambda: new.calls)
     assert "".join(each.choices[0].delta.content or "" for each in running) == "One two"
     eventually(lambda: gateway.output.count('"outcome":"applied"') == 1)
+    change(gateway, tenants={})
+    eventually(lambda: "lost all its tenants" in gateway.output)
+    assert gateway.call("/v1/models").status == 401
 
 
 def test_a_policy_file_is_reloaded_and_a_bad_change_leaves_the_old_one_serving(upstream, serve, tmp_path):

@@ -24,7 +24,7 @@ class Connection(asyncio.Protocol):
         self._bodiless = self._paused = False
 
     def send(self, request: bytes, *, bodiless: bool = False) -> Response:
-        """`bodiless` is for HEAD, whose reply states a length and has no body."""
+        """`bodiless` is for HEAD and CONNECT, whose replies end with their headers."""
         self._response, self._bodiless, self._header_bytes = (
             Response(self._resume, self.transport.abort),
             bodiless,
@@ -63,19 +63,22 @@ class Connection(asyncio.Protocol):
         no_reply = Failure(Kind.FAULT, "it closed the connection without a reply")
         response.wake(cut_off() if response.status else no_reply)
 
+    def on_message_begin(self) -> None:
+        if not self._response:  # what follows must never be taken for the next request's reply
+            raise ValueError("a reply that nobody asked for")
+
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._response and not self._response.status:
             self._response.headers[name.decode("latin-1").lower()] = value.decode("latin-1")
 
     def on_headers_complete(self) -> None:
-        assert self._response and self._parser  # httptools turns a second, unasked reply into its own error
+        assert self._response and self._parser
         if (status := self._parser.get_status_code()) < 200:
             self._response.headers.clear()
             return
         self._response.status = status
         if self._bodiless:
             self._response.arrived, self._response = True, None
-            self.transport.close()
 
     def on_body(self, data: bytes) -> None:
         if self._response:

@@ -66,7 +66,9 @@ class Dialer:
         await _reach(proxy, talk := Connection(lambda _: None))
         target = f"[{self._host}]:{self._url.port}" if ":" in self._host else f"{self._host}:{self._url.port}"
         try:
-            response = talk.send(request_head("CONNECT", target, {"host": target} | _proxy_login(proxy)))
+            response = talk.send(
+                request_head("CONNECT", target, {"host": target} | _proxy_login(proxy)), bodiless=True
+            )
             await response.begin()
             if response.status != 200:
                 raise Failure(Kind.UNREACHABLE, f"cannot connect: the proxy answered {response.status}")

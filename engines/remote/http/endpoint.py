@@ -56,6 +56,8 @@ class Endpoint:
         except BaseException:
             response.close()
             raise
+        if method == "HEAD":
+            connection.transport.close()
         return response
 
     async def fetch(self, path: str, limit: int = 2**24) -> tuple[int, bytes]:

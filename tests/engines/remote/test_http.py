@@ -55,6 +55,7 @@ def fetched(reply, times=1, close=True, url=None, monkeypatch=None):
         b"HTTP/1.0 200 OK\r\n\r\nhello",
         b"HTTP/1.1 103 Early Hints\r\nContent-Encoding: br\r\n\r\n" + FIVE,
         FIVE + FIVE.replace(b"hello", b"extra"),
+        FIVE + OK[:12],
         zipped(b"hello"),
     ],
 )

@@ -32,7 +32,7 @@ class World:
         turn.end(stored=made and heard)
 
     def ask(self, amount=0, tokens=0, owner="a", need=None):
-        ask = Ask(Lease(tokens), self.quota, need or Need(amount * 1000), 0, Future())
+        ask = Ask(Lease(tokens, tokens), self.quota, need or Need(amount * 1000), 0, Future())
         self.books[owner].asks.append(ask)
         self.turn(owner)
         self.result = ask.answer.result().result

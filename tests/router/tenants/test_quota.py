@@ -244,3 +244,50 @@ def test_the_report_as_a_table_csv_and_json(upstream, serve, tmp_path):
     )
     assert json.loads(report("--json", "--until", "2020-01-01")) == []
     assert not any(b"secret" in file.read_bytes() for file in tmp_path.glob("outrider.db*"))
+
+
+def test_what_has_no_bound_or_would_escape_the_price_is_refused_or_removed(upstream, serve):
+    model = {
+        "url": (server := upstream(completion())),
+        "price": {"input": 1000, "output": 1000},
+        "max_output": 10,
+    }
+    gateway = serve(
+        tenants=acme(budget={"amount": 1}),
+        a=model,
+        roomy=model | {"context": 5000},
+        small=model | {"context": 500},
+    )
+    file = [{"type": "file", "file": {"file_id": "file-1"}}]
+    assert [ask(gateway, name, text=file).status for name in ("a", "roomy", "small")] == [403, 429, 200]
+    assert ask(gateway, max_tokens=5000).status == 429
+    assert ask(gateway, models=["dear"], service_tier="priority", novel=1).status == 200
+    assert set(server.calls[-1].body) == {"model", "messages", "max_tokens", "novel"}
+
+
+def test_a_stream_that_is_not_rescued_is_on_one_line_only(upstream, serve):
+    gateway = serve(tenants=acme(), a={"url": upstream([*begin("a", "b"), CUT]), "retries": 0})
+    ask(gateway, stream=True)
+    assert {line: row["output_tokens"] for line, row in gateway.ledger().items()} == {("acme", "a"): 2}
+
+
+def test_one_damaged_account_stops_only_its_own_tenant(upstream, serve, tmp_path):
+    gateway = serve(tenants=acme(rpm=9) | {"other": {"keys": ["o"], "rpm": 9}}, a=upstream(completion()))
+    with sqlite3.connect(tmp_path / "outrider.db") as database:
+        database.execute("INSERT INTO accounts VALUES ('acme', x'00')")
+    assert [gateway.call(CHAT, chat(model="a"), bearer(key)).status for key in "koko"] == [503, 200] * 2
+    assert '"tenant":"acme"' in gateway.output
+
+
+def test_a_burst_cannot_slip_under_the_tokens_a_minute(upstream, serve):
+    gateway = serve(tenants=acme(tpm=200), a=upstream(Whole(completion().body, pause=1)))
+    clients = [gateway.open(CHAT, chat(model="a", max_tokens=500), KEY) for _ in range(10)]
+    assert sorted(client.getresponse().status for client in clients) == [200] + [429] * 9
+    assert ask(gateway).status == 200
+
+
+def test_over_budget_also_stands_in_for_a_fallback(upstream, serve):
+    good, first = upstream(completion()), {"url": upstream(error(500)), "fallback": ["dear"]}
+    tenants = acme(budget={"amount": 1}, over_budget="free")
+    gateway = serve(tenants=tenants, a=first, dear={"url": good, "price": A_TOKEN_COSTS_ONE}, free=good)
+    assert ask(gateway, max_tokens=3).headers["x-outrider-model"] == "free"
