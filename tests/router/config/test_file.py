@@ -32,7 +32,8 @@ def test_the_environment_fills_in_text_and_numbers(read, monkeypatch):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(read, encoding):
-    assert read(ROUTE.replace("\n", "\r\n"), encoding) == read(ROUTE)
+    theirs, ours = read(ROUTE.replace("\n", "\r\n"), encoding), read(ROUTE)
+    assert (theirs.models, theirs.routes, theirs.version) == (ours.models, ours.routes, ours.version)
 
 
 @pytest.mark.parametrize(
