@@ -59,8 +59,11 @@ _VOCABULARIES = {
     ),
     "a simple task": (-0.5, _words("capital translate spell synonym define rephrase rewrite summarize joke")),
 }
-_CODE = (b"```", b"def ", b"#include", b"();", b"=>", b"){", b") {", b"c++")
-_NOTATION = (b"^", b"\\frac", b"\\sum", b"\\int", b"sqrt", b"=", *(sign.encode() for sign in "∫∑√≤≥"))
+_CODE = (b"```", b"#include", b"();", b"=>", b"){", b") {", b"):\n", b"c++")
+_NOTATION = (b"^", b"\\frac", b"\\sum", b"\\int", b"sqrt(", b"=", *(sign.encode() for sign in "∫∑√≤≥"))
+_PROSE = (
+    string.ascii_letters + string.digits + " \n.,:?!'\"-"
+).encode()  # every mark above has something else
 _FOLLOW_UP = _words(
     "yes yeah yep ok okay sure please go ahead on do it continue proceed that next more and why how so are "
     "you really now again"
@@ -90,10 +93,11 @@ def _weigh(data: bytes, words: set[bytes]) -> dict[str, float]:
     for name, (weight, vocabulary) in _VOCABULARIES.items():
         if found := len(vocabulary & words):
             weights[name] = weight * (1.5 if found > 1 else 1)
-    if any(mark in data for mark in _CODE):
-        weights["code"] = 1.3
-    if any(mark in data for mark in _NOTATION):
-        weights["notation"] = 1.4
+    if data.translate(None, _PROSE):
+        if any(mark in data for mark in _CODE):
+            weights["code"] = 1.3
+        if any(mark in data for mark in _NOTATION):
+            weights["notation"] = 1.4
     if b"?" in data and len(data) > 80 and len(data.translate(None, _NOT_DIGITS)) > 2:
         weights["a question about numbers"] = 1.3
     return weights

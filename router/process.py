@@ -126,6 +126,7 @@ async def serving(
 
 
 def _calm_the_collector() -> None:
-    """By default it runs every few requests, and finds nothing: their objects are freed as they end."""
+    """By default it runs every few requests, and mostly finds nothing. An abandoned stream does leave
+    cycles, though, and by then they are old, so the older generations keep their turns."""
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(5000, 2, 2)
