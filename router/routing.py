@@ -40,8 +40,7 @@ class Routing:
         self, name: str, request: Request, needs: Set[str], tenant: Tenant
     ) -> tuple[Route, Sequence[str]]:
         """The decision, and the route's models that the tenant may use. `needs` are features."""
-        named = name in self._config.models
-        table = None if named else self._route_named(name, tenant)
+        table = None if name in self._config.models else self._route_named(name, tenant)
         if not (models := list(filter(tenant.allows, table.models if table else [name]))):
             raise ApiError(
                 403, f"{tenant.name} may not use {name[:200]!r}.", code="model_not_allowed", param="model"

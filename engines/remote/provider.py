@@ -58,7 +58,7 @@ class Provider:
         return lacks if self.speaks(call) else lacks + call.lost + self._usual.cannot(call)
 
     def continues(self, call: Call) -> bool:
-        return "prefill" in self.features and self._spoken.get(call.api.path, self._usual).continues
+        return "prefill" in self.features and self._dialect(call).continues
 
     def wrap(self, response: Response) -> Reply:
         return Reply(response, self._reply_limit, self._redact)
@@ -77,11 +77,7 @@ class Provider:
         """
         quirks = self._quirks
         while True:
-            dialect = (
-                self._usual
-                if _Quirk.NO_COMPLETIONS in quirks
-                else self._spoken.get(call.api.path, self._usual)
-            )
+            dialect = self._usual if _Quirk.NO_COMPLETIONS in quirks else self._dialect(call)
             fields = self._fields(dialect, call, extras, prefill, quirks)
             beta = "anthropic-beta" if dialect.anthropic else "openai-beta"
             headers = {"content-type": "application/json"} | present({beta: call.headers.get(beta)})
@@ -95,6 +91,9 @@ class Provider:
             if (quirk := _quirk_shown(failure, dialect, call)) in quirks:
                 raise failure
             quirks |= quirk
+
+    def _dialect(self, call: Call) -> Dialect:
+        return self._spoken.get(call.api.path, self._usual)
 
     def _fields(
         self, dialect: Dialect, call: Call, extras: Json, prefill: Prefill | None, quirks: _Quirk

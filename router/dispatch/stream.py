@@ -59,9 +59,8 @@ class StreamDelivery:
         told = await self._relay_from(attempt, prefill)
         usage = self.usage_so_far if not told else _with_prefill(told, prefill) if prefill else Usage.of(told)
         await self._job.settle(attempt.model, usage)
-        return await self._end(
-            self._finish + self._writer.end(usage.as_chat() if usage.estimated or not told else told)
-        )
+        exact = told if told and not prefill else None
+        return await self._end(self._finish + self._writer.end(exact or usage.as_chat()))
 
     async def give_up(self, error: ApiError) -> web.StreamResponse:
         if self._author:

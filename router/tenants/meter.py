@@ -59,10 +59,10 @@ class Meter:
         """The fields that hold the attempt to its reservation. `begun` keeps the last one too."""
         need = Need() if self.tenant.quota.budget is None else worst_case(call, model)
         tokens = await self.admit(need, keeps=self._lease.amount if begun else 0)
+        if not need.per_token:
+            return {}
         cap = {"max_tokens": tokens, "max_completion_tokens": None} if need.flexible else {}
-        return (
-            cap | {"n_predict": None} if need.per_token else {}
-        )  # llama.cpp would put that before the limit
+        return cap | {"n_predict": None}  # llama.cpp would put that before the limit
 
     async def admit(self, need: Need, keeps: int = 0) -> int:
         if not self._keeper.is_down and not self.tenant.has_limits:
@@ -73,7 +73,7 @@ class Meter:
             self._keeper.mark(self.tenant.name).asks.append(ask)
             if answer := await ask.answer:
                 return self._heed(answer)
-        if not (self._terms.admit_when_down):
+        if not self._terms.admit_when_down:
             message = "The gateway cannot reach its state store, so it cannot count this request."
             raise ApiError(503, message, code="state_unavailable", retry_after=1)
         self._keeper.books[self.tenant.name].grant(
